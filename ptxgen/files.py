@@ -1,0 +1,48 @@
+"""Reading and writing the user's files, so that a failure leaves what was there."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ptxgen.errors import InputError
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    if len(data) > limit:
+        raise InputError(f"{path}: the file is larger than the limit of {limit:,} bytes")
+    return data
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Write files that belong together. None is replaced until all of them are on disk."""
+    drafts: dict[Path, Path] = {}
+    path = Path()
+    try:
+        for path, content in contents.items():
+            if path.exists() and not path.is_file():
+                raise InputError(f"{path}: cannot write it: it is not a regular file")
+            final = Path(os.path.realpath(path))  # through a link, not over it
+            final.parent.mkdir(parents=True, exist_ok=True)
+            drafts[final] = final.with_name(f".ptxgen-{os.getpid()}-{len(drafts)}.tmp")
+            drafts[final].write_bytes(content.encode() if isinstance(content, str) else content)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+    finally:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+
+
+def file_stem(name: str) -> str:
+    """A user's name as one harmless path component."""
+    stem = re.sub(r"[^\w.-]+", "_", name).strip("._-")
+    return stem.encode()[:120].decode(errors="ignore") or "kernel"

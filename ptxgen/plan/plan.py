@@ -1,0 +1,146 @@
+"""Launches, and the plan that orders them. The GPU, the emulator and the manifest all read this one record."""
+
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ptxgen.dtypes import DType
+from ptxgen.errors import BuildError, LaunchError
+from ptxgen.plan.expr import Dim, Requirement, Sizes, Symbol, evaluate, symbols
+from ptxgen.plan.tensor import Tensor
+from ptxgen.ptx import ir
+from ptxgen.ptx.printer import print_module
+from ptxgen.ptx.targets import MAX_GRID, Target
+from ptxgen.ptx.versions import lowest_version
+
+Triple = tuple[int, int, int]
+_PACKING = {"u32": "<I", "s32": "<i", "u64": "<Q", "s64": "<q", "f32": "<f", "f64": "<d"}
+PARAMETER_TYPES = tuple(_PACKING)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """An argument with its value known. A pointer also names the buffer that it points into."""
+
+    dtype: DType
+    value: int | float
+    buffer: str | None = None
+
+    def to_bytes(self) -> bytes:
+        try:
+            return struct.pack(_PACKING[self.dtype.name], self.value)
+        except (struct.error, OverflowError) as error:
+            raise LaunchError(f"the argument {self.value} does not fit its type, {self.dtype}") from error
+
+
+@dataclass(frozen=True)
+class Call:
+    """A launch with every number known: what a device is asked to run."""
+
+    entry: str
+    grid: Triple
+    block: Triple
+    shared: int
+    arguments: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A kernel parameter together with what is passed for it: a tensor's address, or an expression's value."""
+
+    name: str
+    dtype: DType
+    source: "Tensor | Dim"
+
+    def bind(self, sizes: Sizes, addresses: Mapping[str, int]) -> Scalar:
+        if isinstance(self.source, Tensor):
+            return Scalar(self.dtype, addresses[self.source.name], self.source.name)
+        if isinstance(self.source, Symbol) and not self.dtype.is_integer:
+            return Scalar(self.dtype, self.source.value(sizes))
+        return Scalar(self.dtype, evaluate(self.source, sizes))
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: ir.Function
+    target: Target
+    grid: tuple[Dim, Dim, Dim]
+    block: Triple
+    shared: int  # dynamic shared memory, in bytes
+    arguments: tuple[Argument, ...]
+    requirements: tuple[Requirement, ...] = ()
+    variables: tuple[ir.Variable, ...] = ()  # what the kernel needs declared at module scope
+
+
+class Plan:
+    """Launches that run in order on one stream."""
+
+    def __init__(self, *launches: Launch, requirements: Iterable[Requirement] = ()) -> None:
+        if len({launch.target for launch in launches}) != 1:
+            raise BuildError("a plan needs at least one launch, and one target for all of them")
+        self.launches = launches
+        self.target = launches[0].target
+        self.kernels = _by_name([launch.kernel for launch in launches])
+        sources = [argument.source for launch in launches for argument in launch.arguments]
+        self.tensors = _by_name([source for source in sources if isinstance(source, Tensor)])
+
+        stated = [*requirements, *(each for launch in launches for each in launch.requirements)]
+        stated += [each for tensor in self.tensors.values() for each in tensor.requirements]
+        self.requirements = tuple(each for each in dict.fromkeys(stated) if each.condition != 1)
+
+        dims = [dim for tensor in self.tensors.values() for dim in (*tensor.shape, *tensor.strides)]
+        dims += [source for source in sources if not isinstance(source, Tensor)]
+        dims += [dim for launch in launches for dim in launch.grid]
+        dims += [requirement.condition for requirement in self.requirements]
+        self.symbols = _by_name([symbol for dim in dims for symbol in symbols(dim)])
+
+    @property
+    def ptx_version(self) -> ir.Version:
+        return lowest_version(self.target, self.kernels.values())
+
+    def ptx(self, header: Sequence[str] = ()) -> str:
+        """One module with every entry, under the comment lines of `header`."""
+        variables = tuple(dict.fromkeys(variable for launch in self.launches for variable in launch.variables))
+        kernels = tuple(self.kernels.values())
+        return print_module(ir.Module(self.ptx_version, self.target.name, variables, kernels, header=tuple(header)))
+
+    def check(self, sizes: Sizes) -> None:
+        """Refuse sizes that the kernels were not generated for."""
+        for symbol in self.symbols.values():
+            symbol.value(sizes)
+        for requirement in self.requirements:
+            requirement.check(sizes)
+        for launch in self.launches:
+            for axis, dim, limit in zip("xyz", launch.grid, MAX_GRID, strict=True):
+                if (blocks := evaluate(dim, sizes)) > limit:
+                    raise LaunchError(f"{launch.kernel.name} needs {blocks} blocks in {axis}; the limit is {limit}")
+
+    def calls(self, sizes: Sizes, addresses: Mapping[str, int]) -> list[Call]:
+        """The launches for these sizes and device pointers. One whose grid is empty is left out."""
+        self.check(sizes)
+        for name, tensor in self.tensors.items():
+            if name not in addresses:
+                raise LaunchError(f"no address was given for {name}")
+            if excess := addresses[name] % tensor.alignment:
+                raise LaunchError(
+                    f"this kernel needs {name} aligned to {tensor.alignment} bytes, but it starts {excess} past that"
+                )
+        calls = []
+        for launch in self.launches:
+            x, y, z = (evaluate(dim, sizes) for dim in launch.grid)
+            if x and y and z:
+                arguments = tuple(argument.bind(sizes, addresses) for argument in launch.arguments)
+                calls.append(Call(launch.kernel.name, (x, y, z), launch.block, launch.shared, arguments))
+        return calls
+
+
+_Named = TypeVar("_Named", Tensor, Symbol, ir.Function)
+
+
+def _by_name(items: Sequence[_Named]) -> dict[str, _Named]:
+    named: dict[str, _Named] = {}
+    for item in items:
+        if named.setdefault(item.name, item) != item:
+            raise BuildError(f"two different {type(item).__name__.lower()}s of one plan are named {item.name}")
+    return named

@@ -1,0 +1,98 @@
+"""Finding and running ptxas and nvdisasm. Neither needs a GPU or a driver."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ptxgen.errors import ToolError
+
+_TIME_LIMIT_S = 300
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What ptxas reports of one entry."""
+
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+
+
+@dataclass(frozen=True)
+class Assembly:
+    cubin: bytes
+    arch: str
+    entries: dict[str, Resources]
+    notes: tuple[str, ...]  # the C75xx remarks, which ptxas makes and still exits 0
+
+
+def find_tool(name: str) -> Path | None:
+    """`$PTXGEN_PTXAS` or `$PTXGEN_NVDISASM` if set ("none" for no tool), else a wheel's, a toolkit's or PATH's."""
+    variable = f"PTXGEN_{name.upper()}"
+    if chosen := os.environ.get(variable):
+        if chosen.lower() == "none":
+            return None
+        if found := shutil.which(chosen):
+            return Path(found)
+        raise ToolError(f"{variable} is {chosen!r}, which is not a program")
+    folders = [Path(entry, "nvidia", "cu13", "bin") for entry in sys.path if entry]
+    folders += [Path(home, "bin") for key in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(key))]
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")]))
+    return Path(found) if found else None
+
+
+def assemble(ptx: str, arch: str) -> Assembly:
+    """Run ptxas for the GPU architecture `arch`, which may be later than the text's `.target`."""
+    with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        log = _run(_require("ptxas"), "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin", cwd=folder)
+        cubin = Path(folder, "kernel.cubin").read_bytes()
+    entries = {}
+    for report in log.split("Compiling entry function '")[1:]:
+        registers, spills, stack = (
+            int(found[1]) if (found := re.search(rf"(\d+) {what}", report)) else 0
+            for what in ("registers", "bytes spill stores", "bytes stack frame")
+        )
+        entries[report.partition("'")[0]] = Resources(registers, spills, stack)
+    return Assembly(cubin, arch, entries, tuple(re.findall(r"\(C75\d\d\).*", log)))
+
+
+def disassemble(cubin: bytes) -> str:
+    with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        return _run(_require("nvdisasm"), "--print-code", "kernel.cubin", cwd=folder)
+
+
+def ptxas_version() -> str | None:
+    ptxas = find_tool("ptxas")
+    return None if ptxas is None else _version_of(ptxas)
+
+
+@cache
+def _version_of(tool: Path) -> str:
+    found = re.search(r"\bV(\d[\d.]+)", _run(tool, "--version"))
+    return found[1] if found else "unknown"
+
+
+def _require(name: str) -> Path:
+    tool = find_tool(name)
+    if tool is None:
+        raise ToolError(f"{name} was not found; in the ptxgen checkout, run: pip install '.[tools]'")
+    return tool
+
+
+def _run(tool: Path, *arguments: str, cwd: str | None = None) -> str:
+    command = [str(tool.absolute()), *arguments]
+    try:
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT_S)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ToolError(f"{tool} did not run to its end: {error}") from error
+    if done.returncode != 0:
+        raise ToolError(f"{tool.name} failed:\n{(done.stderr or done.stdout).strip()}")
+    return done.stdout + done.stderr
