@@ -8,7 +8,6 @@ from typing import TypeAlias, overload
 from ptxgen.dtypes import DType, u32
 from ptxgen.errors import LaunchError
 
-Dim: TypeAlias = "Expr | int"
 Sizes: TypeAlias = Mapping[str, int | float]
 
 OPERATORS: dict[str, Callable[[int, int], int]] = {
@@ -26,26 +25,29 @@ OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 
 class Expr:
-    def __add__(self, other: Dim) -> Dim:
+    def __add__(self, other: "Dim") -> "Dim":
         return apply("+", self, other)
 
-    def __radd__(self, other: int) -> Dim:
+    def __radd__(self, other: int) -> "Dim":
         return apply("+", self, other)
 
-    def __sub__(self, other: Dim) -> Dim:
+    def __sub__(self, other: "Dim") -> "Dim":
         return apply("-", self, other)
 
-    def __mul__(self, other: Dim) -> Dim:
+    def __mul__(self, other: "Dim") -> "Dim":
         return apply("*", self, other)
 
-    def __rmul__(self, other: int) -> Dim:
+    def __rmul__(self, other: int) -> "Dim":
         return apply("*", self, other)
 
-    def __floordiv__(self, other: Dim) -> Dim:
+    def __floordiv__(self, other: "Dim") -> "Dim":
         return apply("/", self, other)
 
-    def __mod__(self, other: Dim) -> Dim:
+    def __mod__(self, other: "Dim") -> "Dim":
         return apply("%", self, other)
+
+
+Dim: TypeAlias = Expr | int
 
 
 @dataclass(frozen=True)

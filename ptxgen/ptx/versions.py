@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import cache
+from string import digits
 
 from ptxgen.ptx import ir
 from ptxgen.ptx.targets import Target
@@ -23,6 +24,7 @@ _NEEDS: tuple[tuple[str, ir.Version, str | None], ...] = (
     (r"\.L[12]::", (7, 4), None),
     (r"\.shared::cta\b", (7, 8), None),
 )
+_IGNORE_SOURCE = (7, 5)  # cp.async with a predicate in place of its byte count
 
 # The CUDA release that brought each PTX version, and its first Linux driver series.
 _RELEASES = {
@@ -31,6 +33,7 @@ _RELEASES = {
     (7, 0): ("11.0", 450),
     (7, 1): ("11.1", 455),
     (7, 4): ("11.4", 470),
+    (7, 5): ("11.5", 495),
     (7, 8): ("11.8", 520),
     (8, 0): ("12.0", 525),
     (8, 6): ("12.7", 565),
@@ -48,8 +51,15 @@ def supports(target: Target, opcode: str) -> bool:
 
 
 def lowest_version(target: Target, functions: Iterable[ir.Function]) -> ir.Version:
-    opcodes = {instruction.opcode for function in functions for instruction in ir.instructions(function.body)}
-    return max([target.ptx_version, *(version for opcode in opcodes for version, _ in _needs(opcode))])
+    versions = {target.ptx_version}
+    for function in functions:
+        declared = (statement for statement in function.body or () if isinstance(statement, ir.Variable))
+        predicates = {variable.name for variable in declared if variable.type == "pred"}
+        for instruction in ir.instructions(function.body):
+            versions.update(version for version, _ in _needs(instruction.opcode))
+            if instruction.opcode.startswith(("cp.async.ca", "cp.async.cg")) and str(instruction.operands[-1]).rstrip(digits) in predicates:
+                versions.add(_IGNORE_SOURCE)
+    return max(versions)
 
 
 def oldest_driver(version: ir.Version) -> tuple[str, int]:

@@ -1,0 +1,22 @@
+"""A typed way to write PTX from Python.
+
+Python's `for` and `if` run while generating; `with b.range` and `with b.if_` run on the GPU.
+"""
+
+from ptxgen.builder import warp
+from ptxgen.builder.builder import Builder
+from ptxgen.builder.memory import Pointer, TensorView, commit_copies, copy_async, wait_copies
+from ptxgen.builder.values import Number, Value, Var
+
+__all__ = [
+    "Builder",
+    "Number",
+    "Pointer",
+    "TensorView",
+    "Value",
+    "Var",
+    "commit_copies",
+    "copy_async",
+    "wait_copies",
+    "warp",
+]

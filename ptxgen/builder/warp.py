@@ -1,0 +1,59 @@
+"""Instructions that the 32 lanes of a warp execute together. All of them must reach each one."""
+
+from collections.abc import Sequence
+
+from ptxgen.builder.memory import Pointer
+from ptxgen.builder.values import Value, Var, compute, emit, typed
+from ptxgen.dtypes import DType, b32, bf16, f16, f32, tf32, u32
+from ptxgen.errors import BuildError
+
+SIZE = 32
+MMA_M, MMA_N = 16, 8
+_ALL_LANES = 0xFFFFFFFF
+
+
+def mma_k(dtype: DType) -> int:
+    """One `mma.sync` takes 32 bytes of k."""
+    return 32 // dtype.size
+
+
+def shuffle_xor(value: Value, distance: Value | int) -> Value:
+    """`value` as the lane `own ^ distance` has it."""
+    return _shuffle("bfly", value, distance)
+
+
+def shuffle_down(value: Value, distance: Value | int) -> Value:
+    """`value` as the lane `own + distance` has it; the last lanes keep their own."""
+    return _shuffle("down", value, distance)
+
+
+def broadcast(value: Value, lane: Value | int) -> Value:
+    return _shuffle("idx", value, lane)
+
+
+def _shuffle(mode: str, value: Value, lane: Value | int) -> Value:
+    if value.dtype.bits != 32:
+        raise BuildError(f"a shuffle moves 32 bits, not {value.dtype}")
+    return compute(value.code, value.dtype, f"shfl.sync.{mode}.b32", value, typed(lane, u32), SIZE - 1, _ALL_LANES)
+
+
+def load_matrices(results: Sequence[Var], row: Pointer, transposed: bool = False) -> None:
+    """Load one, two or four 8x8 matrices of 16-bit elements. Lane `8j + r` points at row `r` of matrix `j`."""
+    if len(results) not in (1, 2, 4) or row.space != "shared":
+        raise BuildError("ldmatrix loads 1, 2 or 4 matrices from shared memory")
+    for result in results:
+        typed(result, b32)
+    opcode = f"ldmatrix.sync.aligned.m8n8.x{len(results)}{'.trans' * transposed}.shared.b16"
+    emit(row.base.code, opcode, results, row.operand)
+
+
+def mma(sums: Sequence[Var], a: Sequence[Value], b: Sequence[Value], dtype: DType) -> None:
+    """Add to a 16x8 tile of f32 sums the product of an A fragment (4 words) and a B fragment (2 words)."""
+    if dtype not in (f16, bf16, tf32) or (len(sums), len(a), len(b)) != (4, 4, 2):
+        raise BuildError("mma takes 4 sums, 4 words of A and 2 of B, of f16, bf16 or tf32")
+    for total in sums:
+        typed(total, f32)
+    for word in (*a, *b):
+        typed(word, b32)
+    opcode = f"mma.sync.aligned.m16n8k{mma_k(dtype)}.row.col.f32.{dtype}.{dtype}.f32"
+    emit(sums[0].code, opcode, sums, a, b, sums)

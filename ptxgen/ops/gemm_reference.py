@@ -1,0 +1,53 @@
+"""Test data for a GEMM, and its float64 answer."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ptxgen.dtypes import DType, tf32
+from ptxgen.ops.gemm import Gemm, GemmShape
+from ptxgen.plan.arrays import Array, array_dtype
+from ptxgen.plan.placement import Layout
+
+
+def random_inputs(op: Gemm, shape: GemmShape, seed: int) -> dict[str, Array]:
+    """Values within [-1, 1] for every tensor that is read. With a beta of 0, c is left to its poison."""
+    generator = np.random.default_rng(seed)
+    sizes = op.sizes(shape)
+    read = [tensor for tensor in op.tensors if tensor.name != "c" or op.epilogue.beta]
+    return {tensor.name: _uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in read}
+
+
+def _uniform(generator: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+    values = generator.random(shape, np.float32) * 2 - 1
+    if dtype == tf32:  # exact in tf32, so that the bound is on the kernel and not on the format
+        values.view(np.uint32)[...] &= 0xFFFFE000
+    return values.astype(array_dtype(dtype), copy=False)
+
+
+def reference(op: Gemm, shape: GemmShape, inputs: Mapping[str, Array]) -> Array:
+    result = np.zeros((shape.batch, shape.m, shape.n))
+    if result.size and shape.k:
+        a, b = inputs["a"].astype(np.float64), inputs["b"].astype(np.float64)
+        result[...] = a @ b
+        if shape.last_k is not None:
+            result[-1] = a[-1, :, : shape.last_k] @ b[-1, : shape.last_k]
+    epilogue = op.epilogue
+    if epilogue.alpha is not None:
+        result *= np.float32(epilogue.alpha)
+    if epilogue.beta and result.size:
+        result += np.float32(epilogue.beta) * inputs["c"].astype(np.float64)
+    if epilogue.bias is not None:
+        result += inputs["bias"].astype(np.float64)
+    return activate(epilogue.activation, result)
+
+
+def activate(name: str, x: Array) -> Array:
+    if name == "relu":
+        return np.asarray(np.maximum(x, 0))
+    if name == "gelu":
+        return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
+    if name == "silu":
+        return np.asarray(0.5 * x * (1 + np.tanh(x / 2)))
+    return x
