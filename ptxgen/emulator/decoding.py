@@ -1,0 +1,168 @@
+"""Reading one instruction's modifiers and operands. A modifier that no decoder asks for is an error."""
+
+import struct
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from ptxgen.dtypes import DTYPES, DType, pred
+from ptxgen.emulator.steps import Action, Step
+from ptxgen.emulator.symbols import SPECIAL_REGISTERS, Names, RegisterFile
+from ptxgen.emulator.wave import Wave
+from ptxgen.errors import PtxError
+from ptxgen.plan.arrays import Array
+from ptxgen.ptx import ir
+from ptxgen.ptx.printer import print_operand
+
+Decoded: TypeAlias = Action | Step | Sequence[Step]
+Decoder = TypeVar("Decoder", bound=Callable[["Site"], Decoded])
+
+DECODERS: dict[str, Callable[["Site"], Decoded]] = {}
+
+
+def instruction(*names: str) -> Callable[[Decoder], Decoder]:
+    """Register the decoder of the opcodes that begin with any of `names`. The longest name wins."""
+
+    def register(decoder: Decoder) -> Decoder:
+        DECODERS.update(dict.fromkeys(names, decoder))
+        return decoder
+
+    return register
+
+
+class Site:
+    """An instruction being decoded."""
+
+    def __init__(self, source: ir.Instruction, names: Names, file: RegisterFile) -> None:
+        self.instruction, self.names, self.file = source, names, file
+        parts = source.opcode.split(".")
+        length = next((n for n in range(min(len(parts), 5), 0, -1) if ".".join(parts[:n]) in DECODERS), 0)
+        self.name, self.modifiers = ".".join(parts[:length]), parts[length:]
+
+    def decode(self) -> Decoded:
+        if not self.name:
+            raise self.unknown()
+        decoded = DECODERS[self.name](self)
+        if self.modifiers:
+            raise self.unknown()
+        return decoded
+
+    def error(self, message: str) -> PtxError:
+        return PtxError(f"{self.instruction.opcode}: {message}", self.instruction.line)
+
+    def unknown(self) -> PtxError:
+        return PtxError(f"the emulator does not know {self.instruction.opcode}", self.instruction.line)
+
+    # Modifiers
+
+    def optional(self, *choices: str) -> str | None:
+        """Consume the first modifier that is one of `choices`."""
+        for index, modifier in enumerate(self.modifiers):
+            if modifier in choices:
+                return self.modifiers.pop(index)
+        return None
+
+    def flag(self, name: str) -> bool:
+        return self.optional(name) is not None
+
+    def one_of(self, *choices: str) -> str:
+        found = self.optional(*choices)
+        if found is None:
+            raise self.unknown()
+        return found
+
+    def dtype(self, choices: Collection[str]) -> DType:
+        return DTYPES[self.one_of(*choices)]
+
+    # Operands
+
+    def operands(self, *counts: int) -> tuple[ir.Operand, ...]:
+        operands = self.instruction.operands
+        if len(operands) not in counts:
+            raise self.error(f"expected {' or '.join(map(str, counts))} operands, found {len(operands)}")
+        return operands
+
+    def vector(self, operand: ir.Operand, count: int) -> tuple[ir.Operand, ...]:
+        items = operand.items if isinstance(operand, ir.Vector) and operand.brackets == "{}" else (operand,)
+        if len(items) != count:
+            raise self.error(f"expected {count} registers in {print_operand(operand)}")
+        return items
+
+    def pair(self, operand: ir.Operand) -> tuple[ir.Operand, ir.Operand | None]:
+        """`a` or `a|b`."""
+        if isinstance(operand, ir.Vector) and operand.brackets == "|":
+            return operand.items[0], operand.items[1]
+        return operand, None
+
+    def width(self, operand: ir.Operand) -> int | None:
+        """In bits, if the operand is a register."""
+        found = self.names.register(operand, self.file) if isinstance(operand, str) else None
+        return found[1] if found else None
+
+    def destination(self, operand: ir.Operand, bits: int, or_wider: bool = False) -> int:
+        if operand == "_":
+            return self.file.slot(("_", bits), bits)
+        found = self.names.register(operand, self.file) if isinstance(operand, str) else None
+        if found is None:
+            raise self.error(f"{print_operand(operand)} is not a declared register")
+        if found[1] != bits and not (or_wider and found[1] > bits > 1):
+            raise self.error(f"{operand} has {found[1]} bits, but the instruction needs {bits}")
+        return found[0]
+
+    def source(self, operand: ir.Operand, dtype: DType, or_wider: bool = False) -> int:
+        """The slot of a register, a literal, a special register or a variable's address."""
+        if isinstance(operand, str) and self.width(operand):
+            return self.destination(operand, dtype.bits, or_wider)
+        if isinstance(operand, str) and operand in SPECIAL_REGISTERS:
+            return self.file.slot((operand, dtype.bits), dtype.bits, SPECIAL_REGISTERS[operand])
+        return self.file.constant(self._literal(operand, dtype), dtype.bits)
+
+    def predicate(self, operand: ir.Operand) -> tuple[int, bool]:
+        """A slot, and whether it is negated."""
+        if isinstance(operand, str) and operand.startswith("!"):
+            return self.source(operand[1:], pred), True
+        return self.source(operand, pred), False
+
+    def integer(self, operand: ir.Operand) -> int:
+        if not isinstance(operand, int):
+            raise self.error(f"{print_operand(operand)} must be a number")
+        return operand
+
+    def address(self, operand: ir.Operand) -> Callable[[Wave], Array]:
+        """Computes the address for every lane."""
+        if not isinstance(operand, ir.Address):
+            raise self.error(f"{print_operand(operand)} must be an address in brackets")
+        base = operand.base or 0
+        bits = self.width(base) or 64
+        if bits < 32:
+            raise self.error(f"{base} is too narrow for an address")
+        slot = self.source(base, DTYPES[f"u{bits}"])
+        offset = np.dtype(f"u{bits // 8}").type(operand.offset % (1 << bits))
+        if offset:
+            return lambda wave: wave.decisive(slot, "an address") + offset
+        return lambda wave: wave.decisive(slot, "an address")
+
+    def label(self, operand: ir.Operand) -> int:
+        for names in self.names.chain():
+            if isinstance(operand, str) and operand in names.labels:
+                return names.labels[operand]
+        raise self.error(f"there is no label {print_operand(operand)}")
+
+    def _literal(self, operand: ir.Operand, dtype: DType) -> int:
+        if isinstance(operand, int) and (dtype.kind != "float" or operand == 0):
+            return operand
+        if isinstance(operand, ir.FloatBits) and operand.width == dtype.bits:
+            return operand.bits
+        if isinstance(operand, ir.FloatBits) and dtype.name in ("f32", "f64"):
+            (value,) = struct.unpack(">f" if operand.width == 32 else ">d", operand.bits.to_bytes(operand.width // 8))
+            with np.errstate(over="ignore"):
+                return int(np.array(value).astype(dtype.array_name).view(f"u{dtype.size}"))
+        if operand == "WARP_SZ":
+            return 32
+        name, offset = (operand.symbol, operand.offset) if isinstance(operand, ir.Displaced) else (operand, 0)
+        if isinstance(name, str):
+            if variable := self.names.variable(name):
+                return variable.address + offset
+            raise self.error(f"{name} is not declared, or is a special register that the emulator does not know")
+        raise self.error(f"{print_operand(operand)} cannot be a value of type .{dtype}")

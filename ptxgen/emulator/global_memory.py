@@ -1,0 +1,106 @@
+"""Device memory. Buffers lie far apart, and only the pages that are touched exist."""
+
+import numpy as np
+
+from ptxgen.emulator.races import RaceDetector
+from ptxgen.emulator.storage import UNWRITTEN, Storage
+from ptxgen.errors import DeviceError
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.device import BUFFER_ALIGNMENT, POISON
+
+SLOT_BITS = 42  # of an address, that lie within one buffer's slot
+_PAGE_BITS = 14
+_PAGE = 1 << _PAGE_BITS
+MAX_RESIDENT = 1 << 30  # bytes of one buffer; its marks and stamps take several times as much
+# No more aligned than promised, and just below a multiple of 2^32, so that a lost carry shows.
+_START_IN_SLOT = (1 << 32) - BUFFER_ALIGNMENT
+
+
+class Buffer:
+    def __init__(self, name: str, address: int, size: int, read_only: bool) -> None:
+        self.name, self.address, self.size, self.read_only = name, address, size, read_only
+        self.reset()
+
+    def reset(self) -> None:
+        self.storage = Storage(0)
+        self._frames = np.zeros(-(-self.size // _PAGE), np.int32)  # counted from 1; 0 is a page not yet touched
+        self._resident = 0
+
+    def begin_launch(self) -> None:
+        self.storage.races = None if self.read_only else RaceDetector(len(self.storage.data), one_block=False)
+
+    def locate(self, offsets: Array) -> Array:
+        """Where in the storage these offsets of the buffer are kept."""
+        pages = offsets >> _PAGE_BITS
+        frames = self._frames[pages]
+        if not frames.all():
+            self._touch(np.unique(pages[frames == 0]))
+            frames = self._frames[pages]
+        return np.asarray((frames.astype(np.int64) - 1) << _PAGE_BITS | offsets & _PAGE - 1)
+
+    def offset_of(self, kept_at: int) -> int:
+        page = int(np.argmax(self._frames == (kept_at >> _PAGE_BITS) + 1))
+        return page << _PAGE_BITS | kept_at & _PAGE - 1
+
+    def write(self, start: int, data: Array, marks: Array | int = 0) -> None:
+        for here, there in self._stretches(start, len(data)):
+            self.storage.data[there] = data[here]
+            self.storage.marks[there] = marks if isinstance(marks, int) else marks[here]
+
+    def fill(self, start: int, size: int, byte: int) -> None:
+        if (start, size, byte) == (0, self.size, POISON):
+            self.reset()
+        else:
+            self.write(start, np.broadcast_to(np.uint8(byte), size))
+
+    def read(self, start: int, size: int) -> tuple[Array, Array]:
+        """The bytes and their marks."""
+        data, marks = np.full(size, POISON, np.uint8), np.full(size, UNWRITTEN, np.uint8)
+        for here, there in self._stretches(start, size):
+            data[here], marks[here] = self.storage.data[there], self.storage.marks[there]
+        return data, marks
+
+    def _stretches(self, start: int, size: int) -> list[tuple[slice, slice]]:
+        """`size` bytes from `start`, page by page: where they lie in a host array and in the storage."""
+        if size == 0:
+            return []
+        edges = np.unique(np.r_[start, np.arange(-(-start // _PAGE) * _PAGE, start + size, _PAGE), start + size])
+        pieces = zip(edges[:-1].tolist(), edges[1:].tolist(), self.locate(edges[:-1]).tolist(), strict=True)
+        return [(slice(low - start, high - start), slice(at, at + high - low)) for low, high, at in pieces]
+
+    def _touch(self, pages: Array) -> None:
+        needed = (self._resident + len(pages)) * _PAGE
+        if needed > MAX_RESIDENT:
+            raise DeviceError(
+                f"the emulator holds at most {MAX_RESIDENT >> 20} MiB of one buffer; {self.name} needs more"
+            )
+        self._frames[pages] = np.arange(self._resident, self._resident + len(pages)) + 1
+        self._resident += len(pages)
+        if needed > len(self.storage.data):
+            self.storage.grow(min(max(needed, 2 * len(self.storage.data)), len(self._frames) * _PAGE))
+
+
+class GlobalMemory:
+    def __init__(self) -> None:
+        self.buffers: dict[int, Buffer] = {}  # by slot
+        self._slots = 0
+
+    def allocate(self, name: str, size: int, read_only: bool) -> int:
+        if size > 1 << SLOT_BITS - 1:
+            raise DeviceError(f"{name} spans {size:,} bytes; the emulator's limit is {1 << SLOT_BITS - 1:,}")
+        self._slots += 1
+        address = self._slots << SLOT_BITS | _START_IN_SLOT
+        self.buffers[self._slots] = Buffer(name, address, size, read_only)
+        return address
+
+    def free(self, address: int) -> None:
+        if self.find(address, 0)[1]:
+            raise DeviceError(f"{address:#x} is not the start of a buffer")
+        del self.buffers[address >> SLOT_BITS]
+
+    def find(self, address: int, size: int) -> tuple[Buffer, int]:
+        """The buffer that holds a range named by the host, and the range's offset in it."""
+        buffer = self.buffers.get(address >> SLOT_BITS)
+        if buffer is None or not buffer.address <= address <= buffer.address + buffer.size - size:
+            raise DeviceError(f"{size} bytes at {address:#x} are not inside any buffer")
+        return buffer, address - buffer.address

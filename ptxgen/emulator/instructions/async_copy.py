@@ -1,0 +1,108 @@
+"""`cp.async`. A copy has an issue and a wait; between them, both its ends are in flight."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxgen.dtypes import pred, u32
+from ptxgen.emulator.decoding import Site, instruction
+from ptxgen.emulator.instructions.loads import PREFETCH_SIZES, state_space
+from ptxgen.emulator.memory import Completion
+from ptxgen.emulator.steps import Action
+from ptxgen.emulator.wave import Wave
+from ptxgen.plan.arrays import Array
+
+
+@dataclass
+class _Issued:
+    lanes: Array  # a mask of those that have not yet waited for it
+    groups: Array
+    completions: list[Completion]
+
+
+class AsyncGroups:
+    """Asynchronous operations in groups, which each thread counts for itself."""
+
+    def __init__(self, wave: Wave) -> None:
+        self._wave = wave
+        self._committed = np.zeros(wave.geometry.size, np.int64)
+        self._issued: list[_Issued] = []
+
+    def issue(self, completions: list[Completion]) -> None:
+        self._issued.append(_Issued(self._wave.active.mask, self._committed, completions))
+
+    def commit(self) -> None:
+        self._committed = self._committed + self._wave.active.mask
+
+    def wait(self, leaving: int) -> None:
+        covered = np.where(self._wave.active.mask, self._committed - leaving, 0)
+        unfinished = []
+        for issued in self._issued:
+            done = issued.lanes & (issued.groups < covered)
+            if done.any():
+                for complete in issued.completions:
+                    complete(done)
+                issued.lanes = issued.lanes & ~done
+            if issued.lanes.any():
+                unfinished.append(issued)
+        self._issued = unfinished
+
+
+@instruction("cp.async")
+def copy(site: Site) -> Action:
+    sizes = (4, 8, 16) if site.one_of("ca", "cg") == "ca" else (16,)
+    state_space(site, "shared")
+    site.one_of("global")
+    site.optional(*PREFETCH_SIZES)
+    to, source, size_operand, *masks = site.operands(3, 4)
+    to_address, source_address, size = site.address(to), site.address(source), site.integer(size_operand)
+    if size not in sizes:
+        raise site.error(f"cannot copy {size} bytes")
+    ignores = bool(masks) and site.width(masks[0]) == 1
+    mask = site.source(masks[0] if masks else size, pred if ignores else u32)
+
+    def run(wave: Wave) -> None:
+        memory, lanes = wave.memory, wave.active.ids
+        counts = wave.active.pick(wave.decisive(mask, "a copy's size"))
+        counts = np.where(counts, 0, size) if ignores else counts
+        if counts.max() > size:
+            wave.halt("out-of-bounds", lanes[counts.argmax()], f"asks for {counts.max()} bytes in a copy of {size}")
+        addresses, whole = wave.active.pick(source_address(wave)), counts == size
+        completions: list[Completion] = []
+        if whole.all():
+            data = memory.load("global", lanes, addresses, size, completions)[0]
+        else:
+            data = np.zeros((len(lanes), size), np.uint8)
+            data[whole] = memory.load("global", lanes[whole], addresses[whole], size, completions)[0]
+            if (cut := np.flatnonzero(~whole & (counts > 0))).size:
+                memory.check_alignment("global", lanes[cut], addresses[cut], size)
+                rows, bytes_ = np.nonzero(np.arange(size) < counts[cut, None])
+                wanted = addresses[cut[rows]] + bytes_.astype(addresses.dtype)
+                data[cut[rows], bytes_] = memory.load("global", lanes[cut[rows]], wanted, 1, completions)[0][:, 0]
+        memory.store("shared", lanes, wave.active.pick(to_address(wave)), data, None, completions)
+        wave.part(AsyncGroups).issue(completions)
+
+    return run
+
+
+@instruction("cp.async.commit_group")
+def commit(site: Site) -> Action:
+    site.operands(0)
+    return lambda wave: wave.part(AsyncGroups).commit()
+
+
+@instruction("cp.async.wait_group")
+def wait(site: Site) -> Action:
+    leaving = site.integer(site.operands(1)[0])
+    return lambda wave: wave.part(AsyncGroups).wait(leaving)
+
+
+@instruction("cp.async.wait_all")
+def wait_all(site: Site) -> Action:
+    site.operands(0)
+
+    def run(wave: Wave) -> None:
+        wave.part(AsyncGroups).commit()
+        wave.part(AsyncGroups).wait(0)
+
+    return run

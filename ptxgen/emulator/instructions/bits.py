@@ -1,0 +1,186 @@
+"""Logic, shifts and bit fields. Where bits only move or are masked away, so do their marks."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ptxgen.dtypes import b32, u32
+from ptxgen.emulator.decoding import Site, instruction
+from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, MarkRule, elementwise, smeared
+from ptxgen.emulator.steps import Action
+from ptxgen.plan.arrays import Array
+
+_WORDS = ("u32", "s32", "u64", "s64")
+
+
+def _moving(function: Callable[..., Array], data: int) -> MarkRule:
+    """For an instruction that rearranges its first `data` operands as the others direct."""
+
+    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
+        carried = (mark.view(value.dtype) for mark, value in zip(marks[:data], values, strict=False))
+        moved = function(*carried, *values[data:]).view(marks[0].dtype)
+        for control in marks[data:]:
+            moved = moved | smeared(control, moved)
+        return moved
+
+    return rule
+
+
+@instruction("and", "or", "xor")
+def logic(site: Site) -> Action:
+    dtype = site.dtype(("pred", *BITS))
+
+    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
+        if site.name == "xor":
+            return np.asarray(marks[0] | marks[1])
+        a, b = (value if site.name == "and" else ~value for value in values)  # a known 0 decides an and, a 1 an or
+        return np.asarray((marks[0] | marks[1]) & (a | marks[0]) & (b | marks[1]))
+
+    operator = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}[site.name]
+    return elementwise(site, operator, dtype, dtype, dtype, mark_rule=rule)
+
+
+@instruction("not")
+def invert(site: Site) -> Action:
+    dtype = site.dtype(("pred", *BITS))
+    return elementwise(site, np.invert, dtype, dtype, mark_rule=lambda _, marks: marks[0])
+
+
+@instruction("cnot")
+def logical_not(site: Site) -> Action:
+    dtype = site.dtype(BITS)
+    return elementwise(site, lambda a: (a == 0).astype(a.dtype), dtype, dtype)
+
+
+@instruction("lop3")
+def look_up(site: Site) -> Action:
+    site.one_of("b32")
+    *operands, table = site.operands(5)
+    rows = [row for row in range(8) if site.integer(table) >> row & 1]
+
+    def apply(a: Array, b: Array, c: Array) -> Array:
+        result = np.zeros_like(a)
+        for row in rows:
+            result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+        return result
+
+    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
+        """A bit is marked if flipping marked inputs can change it."""
+        actual, differing = apply(*values), np.zeros_like(values[0])
+        for flips in range(1, 8):
+            differing |= actual ^ apply(*(values[i] ^ marks[i] if flips >> i & 1 else values[i] for i in range(3)))
+        return differing
+
+    return elementwise(site, apply, b32, b32, b32, b32, operands=operands, mark_rule=rule)
+
+
+@instruction("shl", "shr")
+def shift(site: Site) -> Action:
+    dtype = site.dtype(BITS if site.name == "shl" else (*BITS, *INTEGERS))
+    operator = np.left_shift if site.name == "shl" else np.right_shift
+
+    def shifted(a: Array, amount: Array) -> Array:
+        # NumPy, like PTX, lets an amount of the width or more shift everything out.
+        return np.asarray(operator(a, np.minimum(amount, dtype.bits).astype(a.dtype)))
+
+    return elementwise(site, shifted, dtype, dtype, u32, mark_rule=_moving(shifted, 1))
+
+
+@instruction("shf")
+def funnel_shift(site: Site) -> Action:
+    left, wraps = site.one_of("l", "r") == "l", site.one_of("wrap", "clamp") == "wrap"
+    site.one_of("b32")
+
+    def shifted(low: Array, high: Array, amount: Array) -> Array:
+        both, count = high.astype(np.uint64) << 32 | low, amount & 31 if wraps else np.minimum(amount, 32)
+        return np.asarray((both << count >> 32 if left else both >> count).astype(np.uint32))
+
+    return elementwise(site, shifted, b32, b32, b32, u32, mark_rule=_moving(shifted, 2))
+
+
+@instruction("prmt")
+def permute(site: Site) -> Action:
+    site.one_of("b32")
+
+    def permuted(low: Array, high: Array, selectors: Array) -> Array:
+        both, result = high.astype(np.uint64) << 32 | low, np.zeros_like(low)
+        for position in range(4):
+            selector = selectors >> 4 * position
+            byte = (both >> (selector & 7) * 8).astype(np.uint32) & 0xFF
+            result |= np.where(selector & 8, (byte >> 7) * 0xFF, byte) << 8 * position
+        return result
+
+    return elementwise(site, permuted, b32, b32, b32, b32, mark_rule=_moving(permuted, 2))
+
+
+def _low_bits(count: Array, like: Array) -> Array:
+    unsigned = np.dtype(f"u{like.itemsize}")
+    return np.asarray((np.ones(len(like), unsigned) << count.astype(unsigned)) - 1).view(like.dtype)
+
+
+@instruction("bfe")
+def extract(site: Site) -> Action:
+    dtype = site.dtype(_WORDS)
+
+    def field(a: Array, start: Array, length: Array) -> Array:
+        start, length = start & 0xFF, length & 0xFF
+        kept, moved = _low_bits(length, a), a >> np.minimum(start, dtype.bits).astype(a.dtype)
+        if dtype.kind == "unsigned":
+            return np.asarray(moved & kept)
+        top = moved >> (np.clip(length, 1, dtype.bits) - 1).astype(a.dtype) & 1
+        return np.asarray(moved & kept | -(top * (length > 0)) & ~kept)
+
+    return elementwise(site, field, dtype, dtype, u32, u32, mark_rule=_moving(field, 1))
+
+
+@instruction("bfi")
+def insert(site: Site) -> Action:
+    dtype = site.dtype(("b32", "b64"))
+
+    def inserted(field: Array, base: Array, start: Array, length: Array) -> Array:
+        place = _low_bits(length & 0xFF, base) << (start & 0xFF)
+        return np.asarray(base & ~place | field << (start & 0xFF) & place)
+
+    return elementwise(site, inserted, dtype, dtype, dtype, u32, u32, mark_rule=_moving(inserted, 2))
+
+
+@instruction("bmsk")
+def bit_mask(site: Site) -> Action:
+    kept = 31 if site.one_of("wrap", "clamp") == "wrap" else 0xFFFFFFFF
+    site.one_of("b32")
+    return elementwise(site, lambda start, length: _low_bits(length & kept, start) << (start & kept), b32, u32, u32)
+
+
+def bit_length(a: Array) -> Array:
+    for distance in (1, 2, 4, 8, 16, 32):
+        a = a | a >> distance
+    return np.asarray(np.bitwise_count(a).astype(np.uint32))
+
+
+@instruction("popc", "clz")
+def count(site: Site) -> Action:
+    dtype = site.dtype(("b32", "b64"))
+    if site.name == "popc":
+        return elementwise(site, lambda a: np.bitwise_count(a).astype(np.uint32), u32, dtype)
+    return elementwise(site, lambda a: dtype.bits - bit_length(a), u32, dtype)
+
+
+@instruction("bfind")
+def find_top_bit(site: Site) -> Action:
+    as_shift, dtype = site.flag("shiftamt"), site.dtype(_WORDS)
+
+    def find(a: Array) -> Array:
+        length = bit_length(np.where(a < 0, ~a, a).view(f"u{dtype.size}"))
+        return np.where(as_shift & (length > 0), dtype.bits - length, length - 1)
+
+    return elementwise(site, find, u32, dtype)
+
+
+@instruction("brev")
+def reverse(site: Site) -> Action:
+    dtype = site.dtype(("b32", "b64"))
+
+    def reversed_bits(a: Array) -> Array:
+        return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
+
+    return elementwise(site, reversed_bits, dtype, dtype, mark_rule=_moving(reversed_bits, 1))

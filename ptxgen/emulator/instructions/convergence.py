@@ -1,0 +1,48 @@
+"""Gates for instructions that the lanes of a warp execute together."""
+
+import numpy as np
+
+from ptxgen.emulator.lanes import WARP
+from ptxgen.emulator.steps import Gate
+from ptxgen.emulator.wave import Wave
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.device import Kind
+
+
+def lane_bits(mask: Array) -> Array:
+    """For each lane, `mask` over its warp as the bits of a word."""
+    return np.repeat(np.packbits(mask, bitorder="little").view(np.uint32), WARP)
+
+
+def _partly_reached(wave: Wave, lane: int) -> tuple[Kind, str]:
+    present = int(lane_bits(wave.active.mask)[lane])
+    return (
+        "divergence",
+        f"is at an instruction that its warp must execute together, but only lanes {present:#010x} reach it",
+    )
+
+
+def _whole_warps(wave: Wave) -> Array | None:
+    return None if wave.active.all else lane_bits(wave.active.mask) == 0xFFFFFFFF
+
+
+def _live_warps(wave: Wave) -> Array | None:
+    return None if wave.active.count == wave.live.count else lane_bits(wave.active.mask) == lane_bits(wave.live.mask)
+
+
+WHOLE_WARP = Gate(_whole_warps, _partly_reached)
+LIVE_WARP = Gate(_live_warps, _partly_reached)  # lanes that have exited, or never existed, are excused
+
+
+def members_gate(members: int) -> Gate:
+    """Waits for the live lanes named by the mask in the register `members`."""
+
+    def passing(wave: Wave) -> Array | None:
+        named = wave.decisive(members, "a member mask")
+        outsiders = wave.active.mask & (named >> wave.geometry.thread_of % WARP & 1 == 0)
+        if outsiders.any():
+            lane = int(np.argmax(outsiders))
+            wave.halt("divergence", lane, f"is not in its own member mask, {named[lane]:#010x}")
+        return np.asarray(named & lane_bits(wave.live.mask & ~wave.active.mask) == 0)
+
+    return Gate(passing, _partly_reached)

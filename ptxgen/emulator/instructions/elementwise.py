@@ -1,0 +1,55 @@
+"""Instructions whose result in each lane depends only on that lane's operands."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ptxgen.dtypes import DType
+from ptxgen.emulator.decoding import Site
+from ptxgen.emulator.steps import Action
+from ptxgen.emulator.symbols import storage_of
+from ptxgen.emulator.wave import Wave
+from ptxgen.plan.arrays import Array
+from ptxgen.ptx import ir
+
+SIGNED = ("s16", "s32", "s64")
+INTEGERS = ("u16", "u32", "u64", *SIGNED)
+BITS = ("b16", "b32", "b64")
+
+# From the operands' values and their marks, the result's marks bit by bit.
+MarkRule = Callable[[Sequence[Array], Sequence[Array]], Array]
+
+
+def elementwise(
+    site: Site,
+    function: Callable[..., Array],
+    result: DType,
+    *sources: DType,
+    operands: Sequence[ir.Operand] | None = None,
+    mark_rule: MarkRule | None = None,
+) -> Action:
+    """`function` gets and returns arrays of the types named. With no `mark_rule`, any mark spoils the whole result."""
+    first, *others = operands or site.operands(1 + len(sources))
+    destination, storage = site.destination(first, result.bits), storage_of(result.bits)
+    slots = [site.source(operand, dtype) for operand, dtype in zip(others, sources, strict=True)]
+    typed = [(slot, np.dtype(dtype.array_name)) for slot, dtype in zip(slots, sources, strict=True)]
+
+    def run(wave: Wave) -> None:
+        registers = wave.registers
+        values = [registers[slot].view(kind) for slot, kind in typed]
+        marks = wave.tainted(slots)
+        if marks is not None and mark_rule:
+            marks = mark_rule(values, [marks_or_zeros(wave, slot) for slot in slots]).view(storage)
+        wave.write(destination, function(*values).view(storage), marks)
+
+    return run
+
+
+def marks_or_zeros(wave: Wave, slot: int) -> Array:
+    marks = wave.marks(slot)
+    return np.zeros_like(wave.registers[slot]) if marks is None else marks
+
+
+def smeared(marks: Array, like: Array) -> Array:
+    """Every bit of an array like `like`, wherever `marks` has any."""
+    return np.asarray((marks != 0) if like.dtype == bool else -(marks != 0).astype(like.dtype))

@@ -1,0 +1,144 @@
+"""Floating-point arithmetic in every width and rounding mode.
+
+An `.approx` instruction gives the correctly rounded result, which is within the error that the ISA allows it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from ptxgen.dtypes import DTYPES, DType, f32, pred
+from ptxgen.emulator.decoding import Site, instruction
+from ptxgen.emulator.instructions.elementwise import elementwise
+from ptxgen.emulator.rounding import FORMATS, MODES, Format, exact_f64, fma_f64, odd_sum
+from ptxgen.emulator.steps import Action
+from ptxgen.plan.arrays import Array
+
+FLOAT_TYPES = ("f32", "f64", "f16", "bf16", "f16x2", "bf16x2")
+
+_APPROXIMATE: dict[str, Callable[[Array], Array]] = {
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+}
+_PLAIN: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+    "fma": lambda a, b, c: a * b + c,
+}
+_RATIONAL: dict[str, Callable[..., Fraction]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "rcp": lambda a: 1 / a,
+    "sqrt": lambda a: Fraction(math.isqrt(int(a * 4**700)), 2**700),
+    "fma": lambda a, b, c: a * b + c,
+}
+_ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "min": 2, "max": 2, "copysign": 2, "fma": 3}
+
+
+def as_bits(type_name: str) -> DType:
+    """A float type whose registers are seen as unsigned bits. Decimal literals still convert to it."""
+    if type_name.endswith("x2"):
+        return DTYPES[f"b{2 * DTYPES[type_name[:-2]].bits}"]
+    return replace(DTYPES[type_name], array_name=f"u{DTYPES[type_name].size}")
+
+
+def on_halves(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For packed types: `function` on each half of the words."""
+    return lambda *words: function(*(np.ascontiguousarray(word).view(np.uint16) for word in words)).view(np.uint32)
+
+
+def saturate(values: Array) -> Array:
+    return np.where(values > 0, np.minimum(values, 1), 0.0)
+
+
+def relu(values: Array) -> Array:
+    return np.where(values <= 0, 0.0, values)
+
+
+def extreme(largest: bool, keeps_nan: bool) -> Callable[[Array, Array], Array]:
+    choose = ((np.fmin, np.minimum), (np.fmax, np.maximum))[largest][keeps_nan]
+    # Of two zeros, the negative one is less.
+    return lambda a, b: np.where(a == b, np.where(np.signbit(a) == largest, b, a), choose(a, b))
+
+
+def _rounded(name: str, form: Format, mode: str) -> Callable[..., Array]:
+    """A result that `form.encode` rounds correctly."""
+    plain = _PLAIN[name]
+    if form.name == "f64" and mode == "rn":
+        return fma_f64 if name == "fma" else plain
+
+    def compute(*operands: Array) -> Array:
+        if name not in ("add", "sub", "fma"):
+            # float64 holds a narrower product exactly, and a quotient or a root closely enough for any mode.
+            result = plain(*operands)
+            return exact_f64(_RATIONAL[name], mode, result, *operands) if form.name == "f64" else result
+        a, b = operands[0] * operands[1] if name == "fma" else operands[0], operands[-1] * (-1 if name == "sub" else 1)
+        total = -odd_sum(-a, -b) if mode == "rm" else odd_sum(a, b)  # rounding down, x - x is a negative zero
+        return exact_f64(_RATIONAL[name], mode, total, *operands) if form.name == "f64" else total
+
+    return compute
+
+
+@instruction("fma", "rcp", "sqrt", "copysign", *_APPROXIMATE)
+def float_arithmetic(site: Site) -> Action:
+    name, type_name = "fma" if site.name == "mad" else site.name, site.one_of(*FLOAT_TYPES)
+    form, mode, flushes = FORMATS[type_name.removesuffix("x2")], "rn", site.flag("ftz")
+    finish: Callable[[Array], Array] | None = None
+    compute: Callable[..., Array]
+    if name in _APPROXIMATE:
+        site.one_of("approx")
+        compute = _APPROXIMATE[name]
+    elif name in ("min", "max"):
+        compute = extreme(name == "max", site.flag("NaN"))
+    elif name in ("abs", "neg", "copysign"):
+        compute = {"abs": np.abs, "neg": np.negative, "copysign": lambda a, b: np.copysign(b, a)}[name]
+    elif name in ("div", "rcp", "sqrt"):
+        chosen = site.one_of(*MODES, "approx", *["full"] * (name == "div"))
+        mode = chosen if chosen in MODES else "rn"
+        compute = _rounded(name, form, mode)
+    elif name in _PLAIN:
+        mode = site.one_of(*MODES) if name == "fma" else site.optional(*MODES) or "rn"
+        finish = saturate if site.flag("sat") else relu if name == "fma" and site.flag("relu") else None
+        if type_name == "f32" and mode == "rn" and name != "fma" and not (flushes or finish):
+            return elementwise(site, _PLAIN[name], f32, f32, f32)
+        compute = _rounded(name, form, mode)
+    else:
+        raise site.unknown()
+
+    def on_bits(*operands: Array) -> Array:
+        values = [form.flush(form.decode(bits)) if flushes else form.decode(bits) for bits in operands]
+        result = form.encode(finish(compute(*values)) if finish else compute(*values), mode)
+        return form.encode(form.flush(form.decode(result))) if flushes else result
+
+    packed = type_name.endswith("x2")
+    register = as_bits(type_name)
+    function = on_halves(on_bits) if packed else on_bits
+    return elementwise(site, function, register, *[register] * _ARITY.get(name, 1))
+
+
+@instruction("testp")
+def test_property(site: Site) -> Action:
+    dtype = site.dtype(("f32", "f64"))
+    tiny = 2.0 ** FORMATS[dtype.name].min_exponent
+    tests: dict[str, Callable[[Array], Array]] = {
+        "finite": np.isfinite,
+        "infinite": np.isinf,
+        "number": lambda a: ~np.isnan(a),
+        "notanumber": np.isnan,
+        "normal": lambda a: np.isfinite(a) & ((np.abs(a) >= tiny) | (a == 0)),
+        "subnormal": lambda a: (np.abs(a) < tiny) & (a != 0),
+    }
+    return elementwise(site, tests[site.one_of(*tests)], pred, dtype)

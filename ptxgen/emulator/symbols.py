@@ -1,0 +1,129 @@
+"""The names that a kernel's instructions can use, and the register file that they make up."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ptxgen.emulator.lanes import WARP, Geometry
+from ptxgen.emulator.wave import Slot
+from ptxgen.errors import PtxError
+from ptxgen.plan.arrays import Array
+from ptxgen.ptx import ir
+
+_AXES = "xyz"
+
+
+def _component(index: Array, shape: tuple[int, ...], axis: int) -> Array:
+    return index // math.prod(shape[:axis]) % shape[axis]
+
+
+def _special_registers() -> dict[str, Callable[[Geometry], Array | int]]:
+    table: dict[str, Callable[[Geometry], Array | int]] = {
+        "%laneid": lambda g: g.thread_of % WARP,
+        "%warpid": lambda g: g.thread_of // WARP,
+        "%lanemask_eq": lambda g: 1 << g.thread_of % WARP,
+        "%lanemask_lt": lambda g: (1 << g.thread_of % WARP) - 1,
+        "%lanemask_le": lambda g: (2 << g.thread_of % WARP) - 1,
+        "%lanemask_gt": lambda g: 2**32 - (2 << g.thread_of % WARP),
+        "%lanemask_ge": lambda g: 2**32 - (1 << g.thread_of % WARP),
+    }
+
+    def add_axis(axis: int, name: str) -> None:
+        table[f"%tid.{name}"] = lambda g: _component(g.thread_of, g.block, axis)
+        table[f"%ntid.{name}"] = lambda g: g.block[axis]
+        table[f"%ctaid.{name}"] = lambda g: _component(g.first_block + g.block_of, g.grid, axis)
+        table[f"%nctaid.{name}"] = lambda g: g.grid[axis]
+
+    for axis, name in enumerate(_AXES):
+        add_axis(axis, name)
+    return table
+
+
+SPECIAL_REGISTERS = _special_registers()
+
+
+def storage_of(bits: int) -> np.dtype[Any]:
+    return np.dtype(bool if bits == 1 else f"u{bits // 8}")
+
+
+def type_bits(variable: ir.Variable) -> int:
+    found = re.fullmatch(r"pred|(?:[bsuf]|bf)(8|16|32|64)(x2)?", variable.type)
+    if found is None:
+        raise PtxError(f"the emulator does not know the type .{variable.type}", variable.line)
+    return int(found[1]) * (2 if found[2] else 1) if found[1] else 1
+
+
+def size_of(variable: ir.Variable) -> tuple[int, int]:
+    """A variable's size and alignment, in bytes."""
+    lanes = next((int(word[2:]) for word in variable.attributes if word.startswith(".v")), 1)
+    element = max(1, type_bits(variable) // 8) * lanes
+    return element * math.prod(size or 0 for size in variable.dimensions), variable.align or element
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A variable in memory."""
+
+    space: str
+    address: int
+    size: int
+
+
+class RegisterFile:
+    """Gives out slots. A register gets one when it is first named, so declaring many costs nothing."""
+
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self._numbers: dict[object, int] = {}
+
+    def slot(self, key: object, bits: int, initial: Callable[[Geometry], Array | int] | None = None) -> int:
+        number = self._numbers.get(key)
+        if number is None:
+            number = self._numbers[key] = len(self.slots)
+            self.slots.append(Slot(storage_of(bits), initial))
+        return number
+
+    def constant(self, value: int, bits: int) -> int:
+        value = int(value != 0) if bits == 1 else value % (1 << bits)
+        return self.slot((value, bits), bits, lambda _: value)
+
+
+@dataclass(eq=False)
+class Names:
+    """What one pair of braces declares."""
+
+    outer: "Names | None"
+    registers: dict[str, ir.Variable] = field(default_factory=dict)
+    variables: dict[str, Placed] = field(default_factory=dict)
+    labels: dict[str, int] = field(default_factory=dict)
+    target_lists: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    _found: dict[str, tuple[int, int] | None] = field(default_factory=dict)
+
+    def declare(self, variable: ir.Variable) -> None:
+        if variable.attributes or variable.dimensions:
+            raise PtxError("the emulator does not know vector or array registers", variable.line)
+        self.registers[variable.name + ("" if variable.count is None else "<>")] = variable
+
+    def register(self, name: str, file: RegisterFile) -> tuple[int, int] | None:
+        """The slot and the width of a declared register."""
+        if name not in self._found:
+            stem = name.rstrip("0123456789")
+            numbered = self.registers.get(stem + "<>") if stem != name else None
+            in_range = numbered is not None and int(name[len(stem) :]) < (numbered.count or 0)
+            if declared := self.registers.get(name) or (numbered if in_range else None):
+                bits = type_bits(declared)
+                self._found[name] = file.slot((self, name), bits), bits
+            else:
+                self._found[name] = self.outer.register(name, file) if self.outer else None
+        return self._found[name]
+
+    def chain(self) -> list["Names"]:
+        """From the innermost scope outwards."""
+        return [self, *(self.outer.chain() if self.outer else ())]
+
+    def variable(self, name: str) -> Placed | None:
+        return next((names.variables[name] for names in self.chain() if name in names.variables), None)

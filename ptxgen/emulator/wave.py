@@ -1,0 +1,131 @@
+"""The state of the blocks that run together: one array for each register, across all their threads.
+
+Arrays in registers are never changed in place, so a move is free and anything derived from one can be cached.
+A register's marks say which of its bits come from something never written; None means that none do.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from ptxgen.emulator.findings import Findings
+from ptxgen.emulator.global_memory import GlobalMemory
+from ptxgen.emulator.lanes import Geometry, Lanes
+from ptxgen.emulator.memory import Memory
+from ptxgen.emulator.ordering import Clock, Ordering
+from ptxgen.emulator.traffic import Traffic
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.device import Kind
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A place in the register file. Constants and special registers have one too, with a value to start from."""
+
+    storage: np.dtype[Any]
+    initial: Callable[[Geometry], Array | int] | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the waves of one launch share."""
+
+    parameters: bytes
+    shared_size: int
+    memory: GlobalMemory
+    clock: Clock
+    findings: Findings
+    traffic: Traffic | None
+
+
+class Wave:
+    def __init__(self, geometry: Geometry, slots: Sequence[Slot], context: Context) -> None:
+        self.geometry, self.context, self.findings = geometry, context, context.findings
+        self.order = Ordering(geometry, context.clock)
+        self.memory = Memory(self, context.memory, context.shared_size, context.traffic)
+        self.line = 0
+        self.live = Lanes(geometry.thread_of < geometry.threads)
+        self.group = self.live  # the lanes at this instruction
+        self.active = self.live  # those of them whose guard holds
+
+        kinds = {slot.storage for slot in slots}
+        blank = {kind: np.zeros(geometry.size, kind) for kind in kinds}
+        unwritten = {kind: ~zeros for kind, zeros in blank.items()}
+        self.registers = [
+            np.full(geometry.size, slot.initial(geometry), slot.storage) if slot.initial else blank[slot.storage]
+            for slot in slots
+        ]
+        self._marks: list[Array | None] = [None if slot.initial else unwritten[slot.storage] for slot in slots]
+        self._clean_for: list[Lanes | None] = [None] * len(slots)  # a group known to see no mark in the register
+        self._parts: dict[object, Any] = {}
+
+    def close(self) -> None:
+        """Free the arrays now: a wave and its parts refer to each other, and would wait for the collector."""
+        vars(self).clear()
+
+    def part(self, kind: Callable[["Wave"], T]) -> T:
+        """The state of a unit such as the barriers, made on first use."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        part: T = self._parts[kind]
+        return part
+
+    def marks(self, slot: int) -> Array | None:
+        """None unless a lane at this instruction sees a mark."""
+        marks = self._marks[slot]
+        if marks is None or self._clean_for[slot] is self.group:
+            return None
+        if self.group.pick(marks).any():
+            return marks
+        self._clean_for[slot] = self.group
+        return None
+
+    def tainted(self, slots: Sequence[int]) -> Array | None:
+        """The lanes in which any of these registers has a mark."""
+        found = None
+        for slot in slots:
+            if self._marks[slot] is not None and (marks := self.marks(slot)) is not None:
+                found = marks != 0 if found is None else found | (marks != 0)
+        return found
+
+    def decisive(self, slot: int, use: str, lanes: Lanes | None = None) -> Array:
+        """A register that decides an address, a predicate or a branch, and so must bear no mark."""
+        if self._marks[slot] is not None and (marks := self.marks(slot)) is not None:
+            guilty = (marks != 0) & (lanes or self.active).mask
+            if guilty.any():
+                self.halt("uninitialized", int(np.argmax(guilty)), f"takes {use} from something never written")
+        return self.registers[slot]
+
+    def write(self, slot: int, values: Array, marks: Array | None = None) -> None:
+        """Set a register in the active lanes, from a value for every lane. Boolean `marks` cover whole registers."""
+        if marks is not None and marks.dtype != values.dtype:
+            marks = -marks.astype(values.dtype)
+        if self.active.count == self.live.count:
+            self.registers[slot], self._marks[slot], self._clean_for[slot] = values, marks, None
+            return
+        mask, old = self.active.mask, self._marks[slot]
+        self.registers[slot] = np.where(mask, values, self.registers[slot])
+        if marks is None and (old is None or self._clean_for[slot] is self.group):
+            return
+        clear = values.dtype.type(0)
+        merged = np.where(mask, clear if marks is None else marks, clear if old is None else old)
+        self._marks[slot] = merged if merged.any() else None
+        self._clean_for[slot] = self.group if marks is None and self.active is self.group else None
+
+    def spread(self, values: Array) -> Array:
+        """A value for every lane, from those of the active lanes."""
+        if self.active.all:
+            return values
+        everywhere = np.zeros((self.geometry.size, *values.shape[1:]), values.dtype)
+        everywhere[self.active.ids] = values
+        return everywhere
+
+    def report(self, kind: Kind, lane: int, message: str) -> None:
+        self.findings.add(kind, self.line, f"{self.geometry.name_lane(int(lane))} {message}")
+
+    def halt(self, kind: Kind, lane: int, message: str) -> NoReturn:
+        self.findings.halt(kind, self.line, f"{self.geometry.name_lane(int(lane))} {message}")
