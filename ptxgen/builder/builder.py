@@ -6,7 +6,18 @@ from contextlib import contextmanager
 
 from ptxgen.builder.code import Code
 from ptxgen.builder.memory import Pointer, TensorView
-from ptxgen.builder.values import Number, Source, Value, Var, arithmetic_type, bits_of, compute, emit, operand_name, typed
+from ptxgen.builder.values import (
+    Number,
+    Source,
+    Value,
+    Var,
+    arithmetic_type,
+    bits_of,
+    compute,
+    emit,
+    operand_name,
+    typed,
+)
 from ptxgen.dtypes import DTYPES, DType, bf16, f16, f32, pred, s32, u32, u64
 from ptxgen.errors import BuildError, ConfigError
 from ptxgen.plan import Argument, Dim, Launch, Requirement, Symbol, Tensor, ceil_div
@@ -89,7 +100,9 @@ class Builder:
             raise BuildError(f"{argument.name} is {argument.dtype}; a parameter is one of {', '.join(PARAMETER_TYPES)}")
         if argument.name not in self._arguments:
             with self.code.at_entry():
-                value = self.compute(argument.dtype, f"ld.param.{argument.dtype}", ir.Address(_identifier(argument.name)))
+                value = self.compute(
+                    argument.dtype, f"ld.param.{argument.dtype}", ir.Address(_identifier(argument.name))
+                )
                 if isinstance(argument.source, Tensor):
                     value = self.compute(u64, "cvta.to.global.u64", value)
             self._arguments[argument.name] = argument, value
@@ -238,7 +251,9 @@ class Builder:
         shared = ir.Variable("shared", "b8", f"{self.name}_shared", None, (None,), _SHARED_ALIGNMENT, "extern")
         variables = (shared,) if shared.name in self._specials else ()
         requirements = tuple(self._requirements)
-        return Launch(kernel, self.target, (x, y, z), self._block, self._shared_peak, arguments, requirements, variables)
+        return Launch(
+            kernel, self.target, (x, y, z), self._block, self._shared_peak, arguments, requirements, variables
+        )
 
 
 def check_shared(size: int, target: Target, advice: str = "", key: str = "kernel") -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from ptxgen.builder.values import Number, Value, bits_of, compute, emit, operand_name, pack, typed, unpack
+from ptxgen.builder.values import Number, Value, bits_of, emit, operand_name, pack, typed, unpack
 from ptxgen.dtypes import DType, b32, f32, f64, pred, u32, u64
 from ptxgen.errors import BuildError
 from ptxgen.plan import Dim, Tensor
@@ -97,6 +97,12 @@ class TensorView:
     def stride(self, axis: int) -> Value:
         """In elements: a u32 if it is a u32 symbol or a constant that fits, else a u64."""
         return self._widened(self.tensor.strides[axis], f"{self.tensor.name}_stride{axis}")
+
+    def narrow_stride(self, axis: int) -> Value:
+        """As a u32. A launch is refused if it does not fit."""
+        stride = self._b.size(self.tensor.strides[axis], f"{self.tensor.name}_ld{axis}")
+        typed(stride, u32)
+        return stride
 
     def pointer(self, *indices: Value | int) -> Pointer:
         """The address of an element. Offsets are computed in 64 bits."""

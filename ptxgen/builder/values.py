@@ -203,7 +203,9 @@ def bits_of(dtype: DType) -> str:
 
 def arithmetic_type(dtype: DType) -> str:
     if not (dtype in (f32, f64) or (dtype.is_integer and dtype.bits >= 16)):
-        raise BuildError(f"there is no arithmetic on {dtype}: convert with .to({f32 if dtype.kind == 'float' else u32})")
+        raise BuildError(
+            f"there is no arithmetic on {dtype}: convert with .to({f32 if dtype.kind == 'float' else u32})"
+        )
     return dtype.name
 
 

@@ -126,7 +126,9 @@ class Gemm:
 
     @property
     def requirements(self) -> list[Requirement]:
-        rules = [Requirement.at_most(size, MAX_EXTENT, f"{size} can be at most {MAX_EXTENT}") for size in (BATCH, M, N, K)]
+        rules = [
+            Requirement.at_most(size, MAX_EXTENT, f"{size} can be at most {MAX_EXTENT}") for size in (BATCH, M, N, K)
+        ]
         for tensor in (self.a, self.b, self.c):
             _, length, ld = storage(tensor)
             rules.append(Requirement.at_most(length, ld, f"{ld} must be at least {length}, the length of a row"))

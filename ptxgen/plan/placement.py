@@ -31,13 +31,7 @@ class Layout:
         self.shape = tuple(size if stride else min(size, 1) for size, stride in zip(shape, self.strides, strict=True))
         self.start = offset * tensor.dtype.size
         self.size = self.start + tensor.span(sizes)
-
-    def image(self, values: Array) -> Array:
-        """The whole buffer, as bytes."""
-        image = np.full(self.size, POISON, np.uint8)
-        if values.size:
-            self.elements(image, (slice(None),) * len(self.shape), self.start)[...] = values
-        return image
+        self.payload = math.prod(self.shape) * tensor.dtype.size
 
     def elements(self, image: Array, index: tuple[int | slice, ...], first: int) -> Array:
         """The elements that `index` selects, as a view of bytes that hold the first of them at `first`."""

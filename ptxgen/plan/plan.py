@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from ptxgen.dtypes import DType
@@ -26,6 +27,10 @@ class Scalar:
     dtype: DType
     value: int | float
     buffer: str | None = None
+
+    def rebased(self, bases: Mapping[str, int]) -> "Scalar":
+        """For a pointer whose value is an offset in its buffer."""
+        return self if self.buffer is None else Scalar(self.dtype, self.value + bases[self.buffer], self.buffer)
 
     def to_bytes(self) -> bytes:
         try:
@@ -96,6 +101,11 @@ class Plan:
         self.symbols = _by_name([symbol for dim in dims for symbol in symbols(dim)])
 
     @property
+    def shared(self) -> int:
+        """The most that any launch takes."""
+        return max(launch.shared for launch in self.launches)
+
+    @cached_property
     def ptx_version(self) -> ir.Version:
         return lowest_version(self.target, self.kernels.values())
 

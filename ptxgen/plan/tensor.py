@@ -50,12 +50,13 @@ class Tensor:
         )
 
     def span(self, sizes: Sizes) -> int:
-        """Bytes from the first element to just past the last."""
+        """Bytes from the first element to just past the last. Scratch has its last row padded too."""
         shape = [evaluate(size, sizes) for size in self.shape]
         if 0 in shape:
             return 0
         last = sum((size - 1) * evaluate(stride, sizes) for size, stride in zip(shape, self.strides, strict=True))
-        return (last + 1) * self.dtype.size
+        size = (last + 1) * self.dtype.size
+        return ceil_div(size, self.alignment) * self.alignment if self.role == "scratch" else size
 
 
 def _row_major(shape: Sequence[Dim]) -> tuple[Dim, ...]:

@@ -1,0 +1,76 @@
+"""What a family of kernels provides."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from ptxgen.kernels.gpus import Gpu
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.plan import Plan
+from ptxgen.ptx.targets import Target
+
+Config = TypeVar("Config")
+T = TypeVar("T")
+Axes: TypeAlias = Mapping[str, Sequence[Any]]  # the values that some of a config's fields may take
+
+
+def option(default: T, description: str, most: int | None = None) -> T:
+    """A field of a family's config. The spec's schema and the tuning axes are made from these."""
+    return field(default=default, metadata={"description": description, "most": most})
+
+
+@dataclass(frozen=True)
+class Outline:
+    """How a kernel cuts up a problem: what choosing shapes to test it on needs to know."""
+
+    tile: tuple[int, int, int]
+    threads: int
+    splits: int
+    band: int
+    cycle: int  # k steps after which a block has been through all its code and all its buffers
+    instructions: int  # of one warp in one k step, roughly
+
+
+@dataclass(frozen=True)
+class Family(Generic[Config]):
+    name: str
+    tensor_core: bool
+    config: type[Config]
+    # Both raise a ConfigError with the rule that is broken. `check` is all of `plan`'s refusals without its work.
+    check: Callable[[Gemm, Config, Target], None]
+    plan: Callable[[Gemm, Config, Target], Plan]
+    space: Callable[[Gemm, Target, Axes], Iterator[Config]]
+    outline: Callable[[Gemm, Config], Outline]
+    # Seconds on a GPU, given the registers that ptxas used where they are known.
+    estimate: Callable[[Gemm, Config, Target, GemmShape, Gpu, int | None], float]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to compute an op on a target."""
+
+    op: Gemm
+    family: Family[Any]
+    config: Any
+    target: Target
+
+    def plan(self) -> Plan:
+        return self.family.plan(self.op, self.config, self.target)
+
+    def outline(self) -> Outline:
+        return self.family.outline(self.op, self.config)
+
+    def estimate(self, shape: GemmShape, gpu: Gpu, registers: int | None = None) -> float:
+        return self.family.estimate(self.op, self.config, self.target, shape, gpu, registers)
+
+    def settings(self) -> dict[str, Any]:
+        """As a spec's `kernel` section."""
+        values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self.config).items()}
+        return {"family": self.family.name, **values}
+
+    def __str__(self) -> str:
+        return " ".join(f"{key}={setting_text(value)}" for key, value in self.settings().items())
+
+
+def setting_text(value: object) -> str:
+    return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value).lower()

@@ -1,0 +1,43 @@
+"""The `mma` GEMM, put together from its parts."""
+
+from ptxgen.builder import Builder
+from ptxgen.kernels.mma.config import MmaConfig
+from ptxgen.kernels.mma.mainloop import MmaMainloop
+from ptxgen.kernels.mma.resources import check, operand_tiles, resources
+from ptxgen.kernels.parts.epilogue import StagedEpilogue
+from ptxgen.kernels.parts.repack import repack
+from ptxgen.kernels.parts.scheduler import Raster, SplitK
+from ptxgen.kernels.parts.split_k import partial_sums, reduce_splits
+from ptxgen.ops import Gemm
+from ptxgen.plan import Launch, Plan, Tensor
+from ptxgen.ptx.targets import MAX_THREADS, Target
+
+
+def mma_gemm(
+    op: Gemm, config: MmaConfig, target: Target, scheduler: Raster, output: Tensor, fused: Gemm | None
+) -> Launch:
+    # Left to itself, ptxas may spill to fit in one more block. No later GPU holds fewer than MAX_THREADS.
+    resident = min(resources(op, config).resident_blocks(target, config.threads), MAX_THREADS // config.threads)
+    b = Builder("gemm_mma", target, config.threads, resident)
+    lhs, rhs = operand_tiles(op, config.tile, config.repack)
+    for operand in (lhs, rhs):  # first among the parameters
+        b.tensor(operand.tensor)
+    epilogue = StagedEpilogue(b, output, fused)
+
+    with scheduler.tiles(b) as tile:
+        sums = MmaMainloop(b, lhs, rhs, config, tile).multiply()
+        epilogue.store(sums, tile)
+    return b.launch(scheduler.grid)
+
+
+def plan(op: Gemm, config: MmaConfig, target: Target) -> Plan:
+    check(op, config, target)
+    tiles = operand_tiles(op, config.tile, config.repack)
+    launches = [repack(given, target) for given, tile in zip((op.a, op.b), tiles, strict=True) if tile.tensor != given]
+    if config.splits == 1:
+        launches.append(mma_gemm(op, config, target, Raster(op, config.tile, config.band), op.c, fused=op))
+    else:  # bias and activation need the finished sum
+        scheduler = SplitK(op, config.tile, config.band, config.splits)
+        launches.append(mma_gemm(op, config, target, scheduler, partial_sums(config.splits), fused=None))
+        launches.append(reduce_splits(op, config.splits, target))
+    return Plan(*launches, requirements=op.requirements)

@@ -1,0 +1,107 @@
+"""What a config takes of an SM, and the configs that cannot work."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+from ptxgen.builder import warp
+from ptxgen.builder.builder import check_shared
+from ptxgen.dtypes import DType, bf16, f16, f32, tf32
+from ptxgen.errors import ConfigError
+from ptxgen.kernels.family import setting_text
+from ptxgen.kernels.mma.config import MmaConfig
+from ptxgen.kernels.parts.repack import repacked
+from ptxgen.ops import Gemm
+from ptxgen.plan import ceil_div
+from ptxgen.plan.tensor import WIDEST_ACCESS
+from ptxgen.ptx.targets import MAX_THREADS, Target, blocks_per_sm, register_limit
+from ptxgen.tiles.operand_copy import OperandTile
+
+DTYPES = (f16, bf16, tf32)
+TILE_STEP = 32
+_FEWEST_OTHER_REGISTERS = 16  # addresses and counters
+
+
+@lru_cache(maxsize=256)
+def operand_tiles(op: Gemm, tile: tuple[int, int, int], repack: bool) -> tuple[OperandTile, OperandTile]:
+    a, b = (repacked(each) if repack and each.alignment < WIDEST_ACCESS else each for each in (op.a, op.b))
+    return OperandTile(a, 2, tile[0], tile[2]), OperandTile(b, 1, tile[1], tile[2])
+
+
+@dataclass(frozen=True)
+class Resources:
+    shared: int
+    tile_registers: int  # sums and fragments
+    registers: int  # what ptxas is likely to want
+    copies: int  # of one thread in one step
+    slow_copies: int  # those of them that pass through registers
+
+    def resident_blocks(self, target: Target, threads: int, registers: int | None = None) -> int:
+        registers = min(registers or self.registers, register_limit(threads))
+        return max(1, blocks_per_sm(target, threads, registers, self.shared))
+
+
+def resources(op: Gemm, config: MmaConfig) -> Resources:
+    tiles = operand_tiles(op, config.tile, config.repack)
+    staged: DType = f32 if config.splits > 1 or op.epilogue.beta is not None else op.out_dtype
+    ring = config.stages * (config.tile[0] + config.tile[1]) * config.tile[2] * op.a_dtype.size
+    shared = max(ring, config.warps[0] * warp.MMA_M * config.tile[1] * staged.size)
+
+    rows, columns = config.warp_tile
+    tile_registers = rows * columns // warp.SIZE + (rows + columns) // 4 * (1 + config.prefetch)
+    copies = slow_copies = extra = 0
+    for tile in tiles:
+        width = tile.tensor.alignment
+        count = ceil_div(tile.extent * tile.depth * op.a_dtype.size, width * config.threads)
+        copies += count
+        if not tile.is_asynchronous(config.stages):
+            slow_copies += count
+            extra += min(count * max(1, width // 4), 32)
+        extra += count // 2 if width == WIDEST_ACCESS else 12
+    return Resources(shared, tile_registers, tile_registers + 36 + extra, copies, slow_copies)
+
+
+def check(op: Gemm, config: MmaConfig, target: Target) -> None:
+    _check_op(op, target)
+    _check_shape(config)
+    needs, limit = resources(op, config), register_limit(config.threads)
+    advice = "; take a smaller tile or fewer stages" if config.stages > 1 else "; take a smaller tile"
+    check_shared(needs.shared, target, advice, "kernel.tile")
+    if (registers := needs.tile_registers + _FEWEST_OTHER_REGISTERS) > limit:
+        raise ConfigError(
+            f"a warp's {setting_text(config.warp_tile)} share of the tile needs at least {registers} registers a thread, "
+            f"and with {config.threads} threads the limit is {limit}; take a smaller tile or another warp grid",
+            "kernel.tile",
+        )
+
+
+def _check_op(op: Gemm, target: Target) -> None:
+    if not target.has("mma.k16"):
+        raise ConfigError(f"the mma family needs sm_80 or later, not {target.name}", "target")
+    if op.a_dtype not in DTYPES:
+        hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (op.a_dtype == f32)
+        raise ConfigError(f"the mma family takes f16, bf16 or tf32, not {op.a_dtype}{hint}", "dtypes.a")
+    if op.b_dtype != op.a_dtype:
+        raise ConfigError(f"the mma family needs a and b of one dtype, not {op.a_dtype} and {op.b_dtype}", "dtypes.b")
+
+
+_LIMITS = {each.name: each.metadata["most"] for each in fields(MmaConfig) if each.metadata["most"]}
+
+
+def _check_shape(config: MmaConfig) -> None:
+    for key, most in _LIMITS.items():
+        value = getattr(config, key)
+        low, high = (min(value), max(value)) if isinstance(value, tuple) else (value, value)
+        if low < 1 or high > most:
+            raise ConfigError(f"{key} must lie between 1 and {most}, not {setting_text(value)}", f"kernel.{key}")
+    if any(side % TILE_STEP for side in config.tile):
+        message = f"a tile's sides are multiples of {TILE_STEP}, and those of {setting_text(config.tile)} are not"
+        raise ConfigError(message, "kernel.tile")
+    if config.threads > MAX_THREADS:
+        message = f"{setting_text(config.warps)} warps are {config.threads} threads; a block has at most {MAX_THREADS}"
+        raise ConfigError(message, "kernel.warps")
+    for side, warps, unit, what in zip(
+        config.tile, config.warps, (warp.MMA_M, warp.MMA_N), ("rows", "columns"), strict=False
+    ):
+        if side % (warps * unit):
+            message = f"a warp takes a multiple of {unit} {what}, so {warps} warps cannot share {side} {what}"
+            raise ConfigError(message, "kernel.warps")

@@ -1,0 +1,52 @@
+"""The second launch of a split-K GEMM."""
+
+from ptxgen.builder import Builder
+from ptxgen.builder.memory import pack_words
+from ptxgen.dtypes import f32
+from ptxgen.kernels.parts.elementwise import THREADS, vector_grid, vector_position
+from ptxgen.kernels.parts.fusion import Fusion
+from ptxgen.ops.gemm import BATCH, Gemm, M, N
+from ptxgen.plan import Launch, Tensor
+from ptxgen.ptx.targets import Target
+
+MAX_SPLITS = 64
+_VECTOR = 4
+
+
+def partial_sums(splits: int) -> Tensor:
+    return Tensor.scratch("partials", f32, (splits, BATCH, M, N))
+
+
+def reduce_splits(op: Gemm, splits: int, target: Target) -> Launch:
+    """Add the splits' sums in a fixed order, so that the result repeats, then apply the epilogue."""
+    b = Builder("gemm_reduce_splits", target, THREADS)
+    partials, output, fusion = b.tensor(partial_sums(splits)), b.tensor(op.c), Fusion(b, op)
+    batch, row, column = vector_position(b, BATCH, M, N, _VECTOR)
+
+    b.comment("Add the partial sums")
+    source, layer = partials.pointer(0, batch, row, column), partials.stride(0) * f32.size
+    totals = source.load_vector(f32, _VECTOR)
+    for _ in range(1, splits):
+        source += layer
+        totals = [total + part for total, part in zip(totals, source.load_vector(f32, _VECTOR), strict=True)]
+
+    b.comment("Epilogue")
+    first, biases = output.pointer(batch, row, column), fusion.biases(column, range(_VECTOR))
+    columns_left = b.size(N) - column
+
+    def store(vector: int) -> None:
+        for across in range(0, _VECTOR, vector):
+            inside, destination = columns_left > across, first + across * op.out_dtype.size
+            previous = fusion.previous(destination, vector, inside)
+            results = fusion.apply_all(totals[across : across + vector], biases, across, previous)
+            destination.store(*pack_words(results, op.out_dtype), when=inside)
+
+    widest = min(_VECTOR, op.alignment.c // op.out_dtype.size)
+    if widest == 1:
+        store(1)
+    else:
+        with b.if_(columns_left >= _VECTOR):
+            store(widest)
+        with b.else_():
+            store(1)
+    return b.launch(vector_grid(BATCH, M, N, _VECTOR))
