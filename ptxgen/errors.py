@@ -24,7 +24,7 @@ class PtxError(InputError):
 
     def __init__(self, message: str, line: int) -> None:
         super().__init__(f"PTX line {line}: {message}")
-        self.line = line
+        self.cause, self.line = message, line
 
 
 class LaunchError(InputError):
@@ -41,6 +41,14 @@ class ToolError(PtxgenError):
 
 class DeviceError(PtxgenError):
     """A device is missing, or one of its calls failed."""
+
+
+class LoadError(DeviceError):
+    """A GPU's driver did not take the PTX."""
+
+
+class KernelFault(DeviceError):
+    """A kernel crashed on a GPU. The CUDA context is lost with it."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

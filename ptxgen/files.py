@@ -20,6 +20,14 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
+def has_text(path: Path, text: str) -> bool:
+    """Line ends aside, which a checkout may have changed."""
+    try:
+        return path.read_text(encoding="utf-8") == text
+    except (OSError, UnicodeDecodeError):
+        return False
+
+
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Write files that belong together. None is replaced until all of them are on disk."""
     drafts: dict[Path, Path] = {}
@@ -46,3 +54,8 @@ def file_stem(name: str) -> str:
     """A user's name as one harmless path component."""
     stem = re.sub(r"[^\w.-]+", "_", name).strip("._-")
     return stem.encode()[:120].decode(errors="ignore") or "kernel"
+
+
+def printable(text: str) -> str:
+    """Control characters written out, so that a user's text cannot break a line or steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from ptxgen.errors import ToolError
@@ -49,9 +49,14 @@ def find_tool(name: str) -> Path | None:
 
 def assemble(ptx: str, arch: str) -> Assembly:
     """Run ptxas for the GPU architecture `arch`, which may be later than the text's `.target`."""
+    return _assemble(_require("ptxas"), ptx, arch)
+
+
+@lru_cache(maxsize=64)  # a tuner assembles ahead, and the device then asks for the same cubin
+def _assemble(ptxas: Path, ptx: str, arch: str) -> Assembly:
     with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        log = _run(_require("ptxas"), "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin", cwd=folder)
+        log = _run(ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin", cwd=folder)
         cubin = Path(folder, "kernel.cubin").read_bytes()
     entries = {}
     for report in log.split("Compiling entry function '")[1:]:

@@ -57,7 +57,10 @@ def lowest_version(target: Target, functions: Iterable[ir.Function]) -> ir.Versi
         predicates = {variable.name for variable in declared if variable.type == "pred"}
         for instruction in ir.instructions(function.body):
             versions.update(version for version, _ in _needs(instruction.opcode))
-            if instruction.opcode.startswith(("cp.async.ca", "cp.async.cg")) and str(instruction.operands[-1]).rstrip(digits) in predicates:
+            if (
+                instruction.opcode.startswith(("cp.async.ca", "cp.async.cg"))
+                and str(instruction.operands[-1]).rstrip(digits) in predicates
+            ):
                 versions.add(_IGNORE_SOURCE)
     return max(versions)
 

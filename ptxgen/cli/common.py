@@ -1,0 +1,46 @@
+"""Options and conventions that the commands share. Results go to standard output, everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ptxgen.errors import PtxgenError
+from ptxgen.files import printable
+
+CHECK_FAILED, UNUSABLE = 1, 2
+
+Paths = Annotated[
+    list[Path] | None, typer.Argument(metavar="[PATH]...", help="Specs, or folders of them. The default is configs/.")
+]
+TargetName = Annotated[
+    str | None, typer.Option("--target", help="The GPU architecture, such as sm_80, over the spec's.")
+]
+DeviceName = Annotated[str, typer.Option("--device", help="auto, cuda, cuda:N or emulator.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Seed = Annotated[int, typer.Option(min=0, help="For the random inputs.")]
+
+
+def note(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+@contextmanager
+def clear_errors(as_json: bool) -> Iterator[None]:
+    """Unusable input ends in its cause and exit status 2, with no traceback."""
+    try:
+        yield
+    except (PtxgenError, MemoryError) as error:
+        message = str(error) if isinstance(error, PtxgenError) else f"out of memory: {error}"
+        note(f"error: {message}")
+        if as_json:
+            print_json({"ok": False, "error": message})
+        raise typer.Exit(UNUSABLE) from None

@@ -1,0 +1,62 @@
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ptxgen.cli.common import CHECK_FAILED, Json, TargetName, clear_errors, note, print_json
+from ptxgen.errors import InputError
+from ptxgen.files import has_text, write_files
+
+
+def emit(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML or JSON spec.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.ptx", help="Write this and FILE.manifest.json.")
+    ] = None,
+    target: TargetName = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; fail if the files of -o are out of date.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a spec's PTX, or write it with its launch manifest. Never touches a GPU.
+
+    Example: ptxgen emit configs/gemm.yaml -o build/gemm.ptx
+    """
+    from ptxgen.ptx.targets import get_target
+    from ptxgen.spec import load_spec
+    from ptxgen.spec.emit import emit as emit_kernel
+
+    with clear_errors(as_json):
+        if check and output is None:
+            raise InputError("--check compares with files: name the PTX with -o")
+        wanted = None if target is None else get_target(target)
+        loaded = load_spec(spec, check=lambda each: each.choose(wanted))
+        kernel = emit_kernel(loaded.name, loaded.choose(wanted), loaded.shapes)
+        if output is None:
+            if as_json:
+                print_json({"ok": True, "ptx": kernel.ptx, "manifest": kernel.manifest()})
+            else:
+                sys.stdout.write(kernel.ptx)
+            return
+
+        if not output.name or output.is_dir():
+            raise InputError(f"{output} is a folder; -o takes the name of the PTX file")
+        files = {
+            output: kernel.ptx,
+            output.with_suffix(".manifest.json"): json.dumps(kernel.manifest(), indent=2) + "\n",
+        }
+        if any(path.resolve() == spec.resolve() for path in files):
+            raise InputError(f"writing {output} would overwrite the spec")
+        stale = [str(path) for path, text in files.items() if check and not has_text(path, text)]
+        if not check:
+            write_files(files)
+            note(f"wrote {' and '.join(map(str, files))}: {kernel.candidate}")
+        for path in stale:
+            note(f"{path} is out of date; run the same command without --check")
+        if as_json:
+            print_json({"ok": not stale, "files": list(map(str, files)), "stale": stale})
+        if stale:
+            raise typer.Exit(CHECK_FAILED)

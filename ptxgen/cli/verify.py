@@ -1,0 +1,99 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ptxgen.cli.common import CHECK_FAILED, DeviceName, Json, Paths, Seed, TargetName, clear_errors, note, print_json
+from ptxgen.files import printable
+
+if TYPE_CHECKING:
+    from ptxgen.verify.run import Result
+    from ptxgen.verify.selection import Selection
+
+
+def verify(
+    paths: Paths = None,
+    device: DeviceName = "auto",
+    target: TargetName = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each case as a folder with a launch file.")
+    ] = None,
+    effort: Annotated[
+        float, typer.Option(min=0, help="The emulator skips a shape that needs more seconds, roughly.")
+    ] = 4.0,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Run the emitted PTX on the spec's shapes and on awkward ones, and compare with a float64 reference.
+
+    Example: ptxgen verify configs/gemm.yaml --device emulator
+    """
+    from ptxgen.cli.display import progress_bar
+    from ptxgen.devices import Devices
+    from ptxgen.ptx.targets import get_target
+    from ptxgen.spec import load_specs
+    from ptxgen.spec.emit import emit
+    from ptxgen.verify import select_cases
+    from ptxgen.verify.run import run_cases
+
+    cases: list[dict[str, Any]] = []
+    skipped: list[dict[str, Any]] = []
+    with clear_errors(as_json):
+        wanted = None if target is None else get_target(target)
+        specs = load_specs(paths or [], check=lambda spec: spec.choose(wanted), named_apart=save is not None)
+        with Devices(device) as devices:
+            for spec in specs:
+                kernel = emit(spec.name, spec.choose(wanted), spec.shapes)
+                chosen, description = devices.pick(kernel.plan.target, kernel.plan.shared)
+                note(f"{spec.name}: verifying on {description}")
+                selection, results = select_cases(kernel.candidate, spec.shapes, chosen, effort), []
+                with progress_bar(spec.name) as progress:
+                    progress("", 0, len(selection.cases))
+                    for result in run_cases(kernel, selection.cases, chosen, seed, save):
+                        results.append(result)
+                        progress("", len(results), len(selection.cases))
+                for result in (result for result in results if result.unsaved):
+                    note(f"{result.case.shape} was not saved: {result.unsaved}")
+                cases += [result.to_dict() | {"device": chosen.name} for result in results]
+                skipped += [
+                    {"spec": spec.name, "shape": shape.to_dict(), "reason": why}
+                    for shape, why in selection.skipped.items()
+                ]
+                if not as_json:
+                    _print(
+                        f"{spec.name} on {chosen.name}, {kernel.plan.target.name} {kernel.candidate}",
+                        results,
+                        selection,
+                    )
+                if results[-1].crashed:
+                    note("a kernel crashed the GPU's context, so nothing further was run")
+                    break
+
+    failed = sum(not case["ok"] for case in cases)
+    if as_json:
+        used = ", ".join(dict.fromkeys(case["device"] for case in cases))
+        print_json({"ok": bool(cases) and not failed, "device": used, "skipped": skipped, "cases": cases})
+    else:
+        not_run = f"; {len(skipped)} of the specs' shapes not run" if skipped else ""
+        print(f"{len(cases) - failed} of {len(cases)} cases passed{not_run}")
+    if failed or not cases:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _print(title: str, results: list["Result"], selection: "Selection") -> None:
+    from ptxgen.cli.display import print_table
+
+    def row(result: "Result") -> dict[str, str]:
+        verdict = result.verdict
+        error = "not finite" if verdict.max_error is None else f"{verdict.max_error:.1e}"
+        figures = {"max error": error, "limit": f"{verdict.tolerance:.1e}", "result": "ok" if verdict.ok else "FAILED"}
+        return {"case": result.case.purpose, **figures, "m x n x k": str(result.case.shape)}
+
+    not_run = [
+        {"case": "the spec's shape", "result": "not run", "m x n x k": f"{shape}: {why}"}
+        for shape, why in selection.skipped.items()
+    ]
+    print_table(title, [*map(row, results), *not_run])
+    for result in results:
+        for problem in result.verdict.problems:
+            print(printable(f"FAILED {result.case.shape}: {problem}"))

@@ -1,0 +1,121 @@
+"""Memory and launches on one GPU."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from ptxgen.cuda.driver import Driver
+from ptxgen.cuda.modules import Module, Modules
+from ptxgen.errors import DeviceError, KernelFault, LaunchError
+from ptxgen.plan import Call
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.device import POISON, Finding
+
+_GUARD = 4096  # poisoned bytes on either side of a buffer, checked after each run
+
+
+class CudaDevice:
+    """Uses the GPU's primary context, as PyTorch and other runtime-API programs do."""
+
+    def __init__(self, ordinal: int = 0) -> None:
+        self.driver = driver = Driver()
+        count = driver.call("cuDeviceGetCount")
+        if not 0 <= ordinal < count:
+            raise DeviceError(f"there is no GPU {ordinal}; the driver sees {count}")
+        self._device = driver.call("cuDeviceGet", ordinal)
+        self.name: str = driver.call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode(errors="replace")
+        self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.sms, self.l2_size = self._attribute("MULTIPROCESSOR_COUNT"), self._attribute("L2_CACHE_SIZE")
+        self.shared_per_block = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.memory: int = driver.call("cuDeviceTotalMem", self._device)
+        version = driver.call("cuDriverGetVersion")
+        self.driver_version = f"CUDA {version // 1000}.{version % 1000 // 10}"
+
+        self._context = driver.call("cuDevicePrimaryCtxRetain", self._device)
+        self.make_current()
+        # A blocking stream, so that launches wait for the copies and fills made on the default one.
+        self.stream = driver.call("cuStreamCreate", 0)
+        self.modules = Modules(driver, self.capability)
+        self._buffers: dict[int, tuple[str, int]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def make_current(self) -> None:
+        """Needed after this thread has used another GPU."""
+        self.driver.call("cuCtxSetCurrent", self._context)
+
+    def close(self) -> None:
+        self.driver.release("cuCtxSetCurrent", self._context)
+        for address in list(self._buffers):
+            self.free(address)
+        self.modules.close()
+        self.driver.release("cuStreamDestroy", self.stream)
+        self.driver.release("cuDevicePrimaryCtxRelease", self._device)
+
+    def allocate(self, name: str, size: int, read_only: bool = False) -> int:
+        try:
+            address = int(self.driver.call("cuMemAlloc", size + 2 * _GUARD)) + _GUARD
+        except KernelFault:
+            raise
+        except DeviceError as error:
+            raise DeviceError(f"{self.name} has no room for the {size:,} bytes of {name}: {error}") from None
+        self._buffers[address] = name, size
+        self.poison(address)
+        return address
+
+    def free(self, address: int) -> None:
+        del self._buffers[address]
+        self.driver.release("cuMemFree", address - _GUARD)
+
+    def poison(self, address: int) -> None:
+        self.driver.call("cuMemsetD8", address - _GUARD, POISON, self._buffers[address][1] + 2 * _GUARD)
+
+    def upload(self, address: int, data: Array) -> None:
+        if data.nbytes:  # the bindings would send a transposed array in its memory order
+            self.driver.call("cuMemcpyHtoD", address, np.ascontiguousarray(data), data.nbytes)
+
+    def download(self, address: int, size: int) -> Array:
+        data = np.empty(size, np.uint8)
+        if size:
+            self.driver.call("cuMemcpyDtoH", data, address, size)
+        return data
+
+    def run(self, ptx: str, calls: Sequence[Call]) -> list[Finding]:
+        module = self.modules.load(ptx)
+        for call in calls:
+            self.launch(module, call)
+        self.driver.call("cuStreamSynchronize", self.stream)
+        return self._broken_guards()
+
+    def launch(self, module: Module, call: Call) -> None:
+        """Queue one call on the stream."""
+        if call.shared > self.shared_per_block:
+            limit = f"{self.name} gives a block at most {self.shared_per_block:,}"
+            raise LaunchError(
+                f"{call.entry} needs {call.shared:,} bytes of shared memory, and {limit}; name its target"
+            )
+        function = self.modules.function(module, call.entry, call.shared)
+        values = [np.frombuffer(argument.to_bytes(), np.uint8).copy() for argument in call.arguments]
+        pointers = np.array([value.ctypes.data for value in values], np.uint64)
+        parameters = pointers.ctypes.data if values else 0
+        self.driver.call("cuLaunchKernel", function, *call.grid, *call.block, call.shared, self.stream, parameters, 0)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self.driver.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.driver.call("cuDeviceGetAttribute", attribute, self._device))
+
+    def _broken_guards(self) -> list[Finding]:
+        findings = []
+        for address, (name, size) in self._buffers.items():
+            for start in (-_GUARD, size):
+                written = np.flatnonzero(self.download(address + start, _GUARD) != POISON)
+                if len(written):
+                    message = f"byte {start + written[0]} of {name}, which has {size}, was written"
+                    findings.append(Finding("out-of-bounds", None, message))
+                    self.driver.call("cuMemsetD8", address + start, POISON, _GUARD)
+        return findings

@@ -1,0 +1,55 @@
+"""A spec that has been read and checked."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ptxgen.documents import Document, DocumentError
+from ptxgen.errors import ConfigError
+from ptxgen.kernels import Candidate, candidates, choose
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ptx.targets import DEFAULT_TARGET, Target
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    op: Gemm  # assumes only what all the shapes allow
+    shapes: tuple[GemmShape, ...]
+    target: Target | None
+    kernel: Mapping[str, Any]
+    tune: Mapping[str, list[Any]]
+    document: Document = field(compare=False, repr=False)
+    _chosen: dict[Target, Candidate] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @property
+    def path(self) -> Path:
+        return self.document.path
+
+    def choose(self, target: Target | None = None) -> Candidate:
+        """The one kernel for all the shapes: `kernel`'s settings, and the cost model's choice for the rest."""
+        target = target or self.target or DEFAULT_TARGET
+        if target not in self._chosen:
+            with self._placing_refusals():
+                self._chosen[target] = choose(self.op, self.shapes, target, self.kernel)
+        return self._chosen[target]
+
+    def search_space(self, shape: GemmShape, target: Target) -> list[Candidate]:
+        """The candidates for one shape, which may assume all that this shape allows."""
+        axes = {key: [value] for key, value in self.kernel.items()} | dict(self.tune)
+        with self._placing_refusals(tuning=True):
+            return candidates(self.op.suited_to([shape]), target, axes)
+
+    @contextmanager
+    def _placing_refusals(self, tuning: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as refusal:
+            key = tuple(refusal.key.split("."))
+            if tuning and key[0] == "kernel" and self.tune and (key[-1] in self.tune or key[-1] not in self.kernel):
+                mistake = self.document.mistake(("tune", *key[1:]), f"no candidate can work; for one, {refusal}")
+            else:
+                mistake = self.document.mistake(key, str(refusal))
+            raise DocumentError([mistake]) from None

@@ -1,0 +1,81 @@
+"""Result tables. Every time in them says whether it was measured or estimated."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+from ptxgen.files import printable
+from ptxgen.kernels.family import setting_text
+from ptxgen.ptx.targets import Target
+from ptxgen.tune.trial import Basis, Standings, Trial
+
+TABLE_FORMAT = 1
+
+
+def cells(trial: Trial, basis: Basis) -> dict[str, str]:
+    """One row for people, by heading."""
+
+    def figure(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    about = "" if basis.measured else "est. "
+    row = {key: setting_text(value) for key, value in trial.candidate.settings().items()}
+    row |= {f"{about}ms": figure(trial.time_ms, ".4g"), f"{about}TFLOP/s": figure(trial.tflops, ".1f")}
+    row[f"{about}GB/s"] = figure(trial.gigabytes_per_second, ".0f")
+    if basis.measured:
+        row["spread"] = figure(trial.spread, ".1%")
+    row |= {
+        "registers": figure(trial.registers, "d"),
+        "spilled": figure(trial.spill_bytes, "d"),
+        "shared": str(trial.shared),
+    }
+    cause = f": {trial.cause}" if trial.cause else ""
+    return row | {"max error": figure(trial.max_error, ".1e"), "status": trial.status + cause}
+
+
+def markdown_table(name: str, target: Target, basis: Basis, standings: Sequence[Standings]) -> str:
+    lines = [f"# {_markdown(name)}", "", f"Target {target.name}. Times are **{_markdown(str(basis))}**."]
+    if not basis.measured:
+        lines.append("They come from a cost model. The verified rows ran on the emulator, on small shapes.")
+    for each in standings:
+        rows = [cells(trial, basis) for trial in each.trials]
+        headings = list(dict.fromkeys(heading for row in rows for heading in row))
+        lines += ["", f"## {_markdown(str(each.shape))}", ""]
+        if any(trial.cold is False for trial in each.trials):
+            lines += ["The operands are so small that they stayed in L2.", ""]
+        lines += [f"| {' | '.join(headings)} |", f"|{'---|' * len(headings)}"]
+        lines += [f"| {' | '.join(_markdown(row.get(heading, '')) for heading in headings)} |" for row in rows]
+    return "\n".join(lines) + "\n"
+
+
+def csv_table(name: str, target: Target, basis: Basis, standings: Sequence[Standings]) -> str:
+    rows = [
+        {"format": TABLE_FORMAT, "spec": name, "target": target.name, "basis": basis.kind, "gpu": basis.gpu}
+        | {"shape": str(trial.shape), "winner": setting_text(trial is each.winner)}
+        | {key: setting_text(value) for key, value in trial.candidate.settings().items()}
+        | {"time_ms": trial.time_ms, "spread": trial.spread, "tflops": trial.tflops}
+        | {"gb_per_s": trial.gigabytes_per_second, "registers": trial.registers, "spill_bytes": trial.spill_bytes}
+        | {"shared_bytes": trial.shared, "max_error": trial.max_error, "status": trial.status, "cause": trial.cause}
+        for each in standings
+        for trial in each.trials
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _spreadsheet(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|#&~!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))
+
+
+def _spreadsheet(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if not isinstance(value, str):
+        return value
+    text = printable(value.replace("\n", " "))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,76 @@
+"""One case's data and right answer, and the verdict on a kernel that was run on it."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops.gemm_reference import random_inputs, reference
+from ptxgen.plan import Plan
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.device import Device, Finding
+from ptxgen.plan.operands import Operands, Outcome
+
+_CHUNK = 1 << 16  # elements compared at a time: they stay in cache
+
+
+@dataclass(frozen=True)
+class Verdict:
+    max_error: float | None  # the largest |actual - reference| / max(1, |reference|); None if it is not finite
+    tolerance: float
+    findings: list[Finding] = field(default_factory=list)
+    worst: str = ""  # the element that is furthest off
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings and self.max_error is not None and self.max_error <= self.tolerance
+
+    @property
+    def problems(self) -> list[str]:
+        wrong = self.max_error is None or self.max_error > self.tolerance
+        return [*map(str, self.findings), *[self.worst] * wrong]
+
+
+class Problem:
+    def __init__(self, op: Gemm, shape: GemmShape, seed: int = 0) -> None:
+        self.op, self.shape, self.sizes = op, shape, op.sizes(shape)
+        self.inputs = random_inputs(op, shape, seed)
+
+    @cached_property
+    def expected(self) -> Array:
+        return reference(self.op, self.shape, self.inputs)
+
+    def operands(self, device: Device) -> Operands:
+        return Operands(device, self.op.tensors, self.sizes, self.inputs, self.shape.offsets)
+
+    def check(self, device: Device, plan: Plan, ptx: str) -> Verdict:
+        with self.operands(device) as operands:
+            return self.judge(operands.run(plan, ptx))
+
+    def judge(self, outcome: Outcome) -> Verdict:
+        actual, expected = outcome.outputs["c"], self.expected
+        error, at = scaled_error(actual, expected)
+        worst = ""
+        if expected.size:
+            index = tuple(int(each) for each in np.unravel_index(at, expected.shape))
+            worst = f"c{list(index)} is {float(actual[index]):.7g} and should be {expected[index]:.7g}"
+        return Verdict(error if math.isfinite(error) else None, self.op.tolerance(self.shape), outcome.findings, worst)
+
+
+def scaled_error(actual: Array, expected: Array) -> tuple[float, int]:
+    """The largest scaled error and its flat index. A NaN is the largest."""
+    if actual.size != expected.size:
+        raise ValueError(f"cannot compare an array of shape {actual.shape} with one of {expected.shape}")
+    largest, at, got, wanted = 0.0, 0, actual.reshape(-1), expected.reshape(-1)
+    for start in range(0, len(wanted), _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        with np.errstate(invalid="ignore"):
+            errors = np.abs(got[chunk].astype(np.float64) - wanted[chunk]) / np.maximum(1, np.abs(wanted[chunk]))
+        index = int(errors.argmax())
+        if math.isnan(errors[index]):
+            return math.nan, start + index
+        if errors[index] > largest:
+            largest, at = float(errors[index]), start + index
+    return largest, at

@@ -1,0 +1,52 @@
+"""Verifying one emitted kernel, case by case."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ptxgen.errors import KernelFault
+from ptxgen.files import file_stem
+from ptxgen.plan.device import Device
+from ptxgen.spec.emit import Emitted
+from ptxgen.verify.cases import Case
+from ptxgen.verify.problem import Problem, Verdict
+from ptxgen.verify.saving import save_case
+
+
+@dataclass(frozen=True)
+class Result:
+    spec: str
+    case: Case
+    verdict: Verdict
+    crashed: bool = False  # the GPU can run nothing more in this process
+    unsaved: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        verdict = self.verdict
+        return {
+            "spec": self.spec,
+            "shape": self.case.shape.to_dict(),
+            "purpose": self.case.purpose,
+            "ok": verdict.ok,
+            "max_error": verdict.max_error,
+            "tolerance": verdict.tolerance,
+            "problems": verdict.problems,
+            "findings": [vars(finding) for finding in verdict.findings],
+        }
+
+
+def run_cases(
+    kernel: Emitted, cases: Sequence[Case], device: Device, seed: int = 0, save: Path | None = None
+) -> Iterator[Result]:
+    for number, case in enumerate(cases, start=1):
+        problem, unsaved = Problem(case.op, case.shape, seed), None
+        if save is not None:  # before running, so that a crash leaves its case behind
+            folder = f"{file_stem(kernel.name)}-{number:02}-{case.shape.m}x{case.shape.n}x{case.shape.k}"
+            unsaved = save_case(save / folder, problem, kernel.plan, kernel.ptx)
+        try:
+            verdict = problem.check(device, kernel.plan, kernel.ptx)
+        except KernelFault as fault:
+            yield Result(kernel.name, case, Verdict(None, case.op.tolerance(case.shape), [], str(fault)), True, unsaved)
+            return
+        yield Result(kernel.name, case, verdict, False, unsaved)

@@ -1,0 +1,81 @@
+"""A case as a folder that any runner can check: kernel.ptx, launch.yaml, the inputs, and expect.yaml."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from ptxgen.dtypes import f32, tf32
+from ptxgen.files import write_files
+from ptxgen.launchfile.writer import launch_text, npy_bytes
+from ptxgen.plan import Plan
+from ptxgen.plan.arrays import Array, npy_dtype
+from ptxgen.plan.device import POISON
+from ptxgen.plan.placement import Layout
+from ptxgen.verify.problem import Problem
+
+MAX_SAVED_BYTES = 1 << 30
+
+
+def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str) -> str | None:
+    """Returns why not, for a case that cannot be saved. A tensor with padding or an offset is saved flat, with them."""
+    layouts = {
+        name: Layout(each, problem.sizes, problem.shape.offsets.get(name, 0)) for name, each in plan.tensors.items()
+    }
+    calls = plan.calls(problem.sizes, {name: layout.start for name, layout in layouts.items()})
+    if not calls:
+        return "it launches nothing"
+    if sum(layout.size for layout in layouts.values()) > MAX_SAVED_BYTES:
+        return f"its buffers span more than {MAX_SAVED_BYTES >> 30} GiB"
+
+    files: dict[str, str | bytes] = {"kernel.ptx": ptx}
+    buffers: dict[str, Any] = {}
+    for name, layout in layouts.items():
+        tensor = layout.tensor
+        if name in problem.inputs or (name == "c" and layout.size > layout.payload):
+            image = _image(layout, problem.inputs.get(name), padding=0 if name == "c" else POISON)
+            files[f"{name}.npy"] = npy_bytes(image.view(npy_dtype(tensor.dtype)).reshape(_saved_shape(layout)))
+            buffers[name] = {"file": f"{name}.npy"}
+        else:
+            buffers[name] = {
+                "dtype": (f32 if tensor.dtype == tf32 else tensor.dtype).name,
+                "shape": _saved_shape(layout),
+            }
+    files["launch.yaml"] = launch_text("kernel.ptx", buffers, calls)
+
+    # The output's padding starts as zeros and is expected to stay so.
+    output = layouts["c"]
+    expected = np.zeros(output.size // output.dtype.itemsize)
+    steps = [stride // output.dtype.itemsize * expected.itemsize for stride in output.strides]
+    if problem.expected.size:
+        np.lib.stride_tricks.as_strided(expected[problem.shape.out_offset :], output.shape, steps)[...] = (
+            problem.expected
+        )
+    files["c.expected.npy"] = npy_bytes(expected.reshape(_saved_shape(output)))
+    check = {
+        "file": "c.expected.npy",
+        "dtype": output.tensor.dtype.name,
+        "tolerance": problem.op.tolerance(problem.shape),
+    }
+    files["expect.yaml"] = yaml.safe_dump({"outputs": {"c": check}}, sort_keys=False, default_flow_style=None)
+    write_files({folder / name: content for name, content in files.items()})
+    return None
+
+
+def _saved_shape(layout: Layout) -> list[int]:
+    """In the order of storage."""
+    if layout.size != layout.payload:
+        return [layout.size // layout.dtype.itemsize]
+    transposed = layout.tensor.strides[-1] != 1
+    return [*layout.shape[:-2], *layout.shape[:-3:-1]] if transposed else list(layout.shape)
+
+
+def _image(layout: Layout, values: Array | None, padding: int) -> Array:
+    image = np.full(layout.size, padding, np.uint8)
+    if layout.payload:
+        poison = np.full(layout.dtype.itemsize, POISON, np.uint8).view(layout.dtype)
+        layout.elements(image, (slice(None),) * len(layout.shape), layout.start)[...] = (
+            poison if values is None else values
+        )
+    return image
