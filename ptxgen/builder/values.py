@@ -9,7 +9,7 @@ from ptxgen.errors import BuildError
 from ptxgen.ptx import ir
 
 Number: TypeAlias = "Value | int | float"
-Source: TypeAlias = "Value | ir.Operand | Sequence[Value]"
+Source: TypeAlias = "Value | ir.Operand | float | Sequence[Value]"
 
 
 class Value:

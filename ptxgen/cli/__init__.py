@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so that `emit` starts without NumPy or CUDA.
 """
 
+import gc
 from typing import Annotated
 
 import typer
@@ -36,4 +37,6 @@ def _options(
 
 
 def main() -> None:
+    # Generating and parsing make many small objects and few cycles, so frequent collections would be wasted.
+    gc.set_threshold(100_000)
     app(prog_name="ptxgen")

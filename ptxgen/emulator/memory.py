@@ -120,6 +120,7 @@ class Memory:
             offsets = addresses[chosen] - (buffer.address if buffer else 0)
             first = _first_outside(offsets, buffer.size - width) if buffer else 0
             if buffer is None or first is not None:
+                first = first or 0
                 where = self._describe_global(int(addresses[chosen][first]))
                 self._wave.halt("out-of-bounds", own[first], f"accesses {width} bytes at {where}")
             if self._traffic:

@@ -36,7 +36,7 @@ class Race:
 
 
 class RaceDetector:
-    """With `one_block`, only a single block can reach each byte, so that block's barriers settle all earlier accesses."""
+    """With `one_block`, a single block can reach each byte, so that block's barriers settle all earlier accesses."""
 
     def __init__(self, size: int, one_block: bool) -> None:
         self._one_block = one_block
@@ -148,7 +148,7 @@ class RaceDetector:
                 first = int(np.argmin(ordered))
                 race = Race(int(reads.offsets[rows[first]]), int(earlier[first]), int(later[first]))
             if reads not in flying:
-                kept.append(reads.subset((writers < reads.stamps[:, None]).any(axis=1)))
+                kept.append(reads.subset(writers.min(axis=1) < reads.stamps))
         self._log, self._logged = kept, sum(len(reads.lanes) for reads in kept)
         return race
 

@@ -18,7 +18,7 @@ _AXES = "xyz"
 
 
 def _component(index: Array, shape: tuple[int, ...], axis: int) -> Array:
-    return index // math.prod(shape[:axis]) % shape[axis]
+    return np.asarray(index // math.prod(shape[:axis]) % shape[axis])
 
 
 def _special_registers() -> dict[str, Callable[[Geometry], Array | int]]:

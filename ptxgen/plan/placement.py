@@ -42,7 +42,7 @@ class Layout:
         """Stretches of the buffer that cover every element: (index, first element's byte, start, stop)."""
         if 0 in self.shape:
             return
-        reach, far = self.dtype.itemsize, []
+        reach, far = self.dtype.itemsize, list[int]()
         for axis in sorted(range(len(self.shape)), key=self.strides.__getitem__):
             if self.shape[axis] > 1 and (far or self.strides[axis] - reach > _WIDEST_GAP):
                 far.append(axis)

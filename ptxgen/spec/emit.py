@@ -35,7 +35,7 @@ def emit(name: str, candidate: Candidate, shapes: Sequence[GemmShape]) -> Emitte
         f"c = {_formula(op)}",
         f"a {op.a_dtype}, b {op.b_dtype}, c {op.out_dtype}, layout {op.layout}, f32 sums",
         *textwrap.wrap(str(candidate), 116),
-        f"Pointers and strides are multiples of {op.alignment.a} bytes for a, {op.alignment.b} for b, {op.alignment.c} for c.",
+        "Pointers and strides are multiples of {a} bytes for a, {b} for b and {c} for c.".format(**vars(op.alignment)),
         f"Needs CUDA {cuda} (driver {driver}) or later. The manifest says how to launch it.",
     ]
     return Emitted(name, candidate, tuple(shapes), plan, plan.ptx(header))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +102,8 @@ def _op(dtypes: str | dict[str, str], layout: str, epilogue: dict[str, Any]) -> 
     a = DTYPES[named.get("a", "f16")]
     usual_out = f32 if a == tf32 else bf16 if a.bits == 8 else a
     b, out = DTYPES[named.get("b", a.name)], DTYPES[named.get("out", usual_out.name)]
-    return Gemm(a, b, out, layout, Epilogue(**epilogue | {"bias": DTYPES.get(epilogue.get("bias", "none"))}))
+    bias = DTYPES.get(epilogue.get("bias", "none"))
+    return Gemm(a, b, out, layout, replace(Epilogue(**epilogue), bias=bias))
 
 
 def _shapes(document: Document, op: Gemm) -> tuple[GemmShape, ...]:
@@ -129,8 +131,8 @@ def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> No
         rows, length, ld = (str(dim) for dim in storage(tensor))
         stride, span = f"stride_{tensor.name}", (sizes[rows] - 1) * sizes[ld] + sizes[length] if sizes[rows] else 0
         if sizes[ld] < sizes[length]:
-            message = f"{ld} is {sizes[ld]}, but in layout {op.layout} a row of {tensor.name} has {length} = {sizes[length]} elements"
-            document.blame((*key, ld), message)
+            row = f"a row of {tensor.name} has {length} = {sizes[length]} elements"
+            document.blame((*key, ld), f"{ld} is {sizes[ld]}, but in layout {op.layout} {row}")
         elif shape.batch > 1 and sizes[stride] < span and (sizes[stride] or tensor.name == "c"):
             document.blame((*key, stride), f"{stride} is {sizes[stride]}, but one batch of {tensor.name} spans {span}")
         elif sizes[stride] * shape.batch >= 2**60:

@@ -37,7 +37,7 @@ class Runner(ABC):
     def _confirming_cases(self, kernel: Emitted) -> list[Case]: ...
 
     def confirm(self, kernel: Emitted, trial: Trial) -> Trial:
-        """Run a leader on awkward shapes: sizes are run-time parameters, so it will meet others than it was tuned on."""
+        """Run a leader on awkward shapes: sizes are run-time parameters, so it will meet more than one."""
         errors = []
         for result in run_cases(kernel, self._confirming_cases(kernel), self._device, self._seed):
             if not result.verdict.ok:

@@ -111,6 +111,10 @@ def set_value(site: Site) -> Action:
     return run
 
 
+def _either(a: Array, b: Array, first: Array) -> Array:
+    return np.where(first, a, b)
+
+
 @instruction("selp")
 def select(site: Site) -> Action:
     dtype = site.dtype(_SELECTABLE)
@@ -118,10 +122,10 @@ def select(site: Site) -> Action:
     def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
         return np.asarray(np.where(values[2], marks[0], marks[1]) | smeared(marks[2], marks[0]))
 
-    return elementwise(site, lambda a, b, first: np.where(first, a, b), dtype, dtype, dtype, pred, mark_rule=rule)
+    return elementwise(site, _either, dtype, dtype, dtype, pred, mark_rule=rule)
 
 
 @instruction("slct")
 def select_by_sign(site: Site) -> Action:
     dtype, tested = site.dtype(_SELECTABLE), site.dtype(("s32", "f32"))
-    return elementwise(site, lambda a, b, c: np.where(c >= 0, a, b), dtype, dtype, dtype, tested)
+    return elementwise(site, lambda a, b, c: _either(a, b, c >= 0), dtype, dtype, dtype, tested)

@@ -103,4 +103,4 @@ def _clamped(values: Array, to: DType, source: DType) -> Array:
     # A NaN gives zero, except that with 64 bits on either side it gives the top bit alone.
     if 64 in (to.bits, source.bits):
         result = np.where(np.isnan(values), np.ones_like(result) << to.bits - 1, result)
-    return result
+    return np.asarray(result)

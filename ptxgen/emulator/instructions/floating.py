@@ -45,6 +45,11 @@ _RATIONAL: dict[str, Callable[..., Fraction]] = {
     "sqrt": lambda a: Fraction(math.isqrt(int(a * 4**700)), 2**700),
     "fma": lambda a, b, c: a * b + c,
 }
+_SIGNS: dict[str, Callable[..., Array]] = {
+    "abs": np.abs,
+    "neg": np.negative,
+    "copysign": lambda a, b: np.copysign(b, a),
+}
 _ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "min": 2, "max": 2, "copysign": 2, "fma": 3}
 
 
@@ -103,8 +108,8 @@ def float_arithmetic(site: Site) -> Action:
         compute = _APPROXIMATE[name]
     elif name in ("min", "max"):
         compute = extreme(name == "max", site.flag("NaN"))
-    elif name in ("abs", "neg", "copysign"):
-        compute = {"abs": np.abs, "neg": np.negative, "copysign": lambda a, b: np.copysign(b, a)}[name]
+    elif name in _SIGNS:
+        compute = _SIGNS[name]
     elif name in ("div", "rcp", "sqrt"):
         chosen = site.one_of(*MODES, "approx", *["full"] * (name == "div"))
         mode = chosen if chosen in MODES else "rn"

@@ -113,7 +113,7 @@ def multiply(site: Site) -> Step:
             a_marks, b_marks, c_marks = (
                 [marks_or_zeros(wave, slot) for slot in slots] for slots in (a_slots, b_slots, c_slots)
             )
-            spoiled = a_words(a_marks).any(axis=2)[:, :, None] | b_words(b_marks).any(axis=2)[:, None, :]
+            spoiled = (a_words(a_marks).max(axis=2)[:, :, None] | b_words(b_marks).max(axis=2)[:, None, :]) != 0
             marks = by_register(spoiled).reshape(4, -1) | (np.array(c_marks) != 0)
         for slot, values, marked in zip(results, sums, marks, strict=True):
             wave.write(slot, values, marked)

@@ -66,7 +66,7 @@ def _block_clocks(op: Gemm, config: MmaConfig, needs: Resources, shape: GemmShap
     step = _overlapped(tensor, shared, l2, warps * _instructions(op, config, needs) / _SCHEDULERS)
 
     slices = depth // warp.mma_k(op.a_dtype)
-    waits = _BARRIER + (0 if config.prefetch else slices * _SHARED_LATENCY)
+    waits: float = _BARRIER + (0 if config.prefetch else slices * _SHARED_LATENCY)
     if needs.slow_copies:
         waits += _MEMORY_LATENCY * (1 if config.stages == 1 else slices / 2)
     step_alone = max(step + waits, (_MEMORY_LATENCY + step / 2) / max(1, config.stages - 1))

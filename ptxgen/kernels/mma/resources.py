@@ -18,7 +18,8 @@ from ptxgen.tiles.operand_copy import OperandTile
 
 DTYPES = (f16, bf16, tf32)
 TILE_STEP = 32
-_FEWEST_OTHER_REGISTERS = 16  # addresses and counters
+# For addresses and counters. The second is from what ptxas 13.0 took over the search space.
+_FEWEST_OTHER_REGISTERS, _USUAL_OTHER_REGISTERS = 16, 48
 
 
 @lru_cache(maxsize=256)
@@ -31,7 +32,7 @@ def operand_tiles(op: Gemm, tile: tuple[int, int, int], repack: bool) -> tuple[O
 class Resources:
     shared: int
     tile_registers: int  # sums and fragments
-    registers: int  # what ptxas is likely to want
+    registers: int  # enough that ptxas is unlikely to spill
     copies: int  # of one thread in one step
     slow_copies: int  # those of them that pass through registers
 
@@ -40,24 +41,27 @@ class Resources:
         return max(1, blocks_per_sm(target, threads, registers, self.shared))
 
 
+@lru_cache(maxsize=1024)
 def resources(op: Gemm, config: MmaConfig) -> Resources:
-    tiles = operand_tiles(op, config.tile, config.repack)
     staged: DType = f32 if config.splits > 1 or op.epilogue.beta is not None else op.out_dtype
     ring = config.stages * (config.tile[0] + config.tile[1]) * config.tile[2] * op.a_dtype.size
     shared = max(ring, config.warps[0] * warp.MMA_M * config.tile[1] * staged.size)
 
     rows, columns = config.warp_tile
     tile_registers = rows * columns // warp.SIZE + (rows + columns) // 4 * (1 + config.prefetch)
-    copies = slow_copies = extra = 0
-    for tile in tiles:
+    copies = slow_copies = 0
+    others = _USUAL_OTHER_REGISTERS
+    for tile in operand_tiles(op, config.tile, config.repack):
         width = tile.tensor.alignment
         count = ceil_div(tile.extent * tile.depth * op.a_dtype.size, width * config.threads)
         copies += count
+        others += count // 2 if width == WIDEST_ACCESS else 12 + count // 8
         if not tile.is_asynchronous(config.stages):
             slow_copies += count
-            extra += min(count * max(1, width // 4), 32)
-        extra += count // 2 if width == WIDEST_ACCESS else 12
-    return Resources(shared, tile_registers, tile_registers + 36 + extra, copies, slow_copies)
+            others += min(count * max(1, width // 4), 32)
+        if op.a_dtype.size == 4 and not tile.k_major:  # loads of single words need more addresses
+            others += 4
+    return Resources(shared, tile_registers, tile_registers + others, copies, slow_copies)
 
 
 def check(op: Gemm, config: MmaConfig, target: Target) -> None:
@@ -67,11 +71,9 @@ def check(op: Gemm, config: MmaConfig, target: Target) -> None:
     advice = "; take a smaller tile or fewer stages" if config.stages > 1 else "; take a smaller tile"
     check_shared(needs.shared, target, advice, "kernel.tile")
     if (registers := needs.tile_registers + _FEWEST_OTHER_REGISTERS) > limit:
-        raise ConfigError(
-            f"a warp's {setting_text(config.warp_tile)} share of the tile needs at least {registers} registers a thread, "
-            f"and with {config.threads} threads the limit is {limit}; take a smaller tile or another warp grid",
-            "kernel.tile",
-        )
+        share = f"a warp's {setting_text(config.warp_tile)} share of the tile needs at least {registers} registers"
+        advice = "take a smaller tile or another warp grid"
+        raise ConfigError(f"{share} a thread, and {config.threads} threads can have {limit}; {advice}", "kernel.tile")
 
 
 def _check_op(op: Gemm, target: Target) -> None:
