@@ -48,7 +48,7 @@ class Wave:
         self.order = Ordering(geometry, context.clock)
         self.memory = Memory(self, context.memory, context.shared_size, context.traffic)
         self.line = 0
-        self.live = Lanes(geometry.thread_of < geometry.threads)
+        self.launched = self.live = Lanes(geometry.thread_of < geometry.threads)
         self.group = self.live  # the lanes at this instruction
         self.active = self.live  # those of them whose guard holds
 

@@ -48,7 +48,7 @@ class Spec:
             yield
         except ConfigError as refusal:
             key = tuple(refusal.key.split("."))
-            if tuning and key[0] == "kernel" and self.tune and (key[-1] in self.tune or key[-1] not in self.kernel):
+            if tuning and key[0] == "kernel" and self.tune:
                 mistake = self.document.mistake(("tune", *key[1:]), f"no candidate can work; for one, {refusal}")
             else:
                 mistake = self.document.mistake(key, str(refusal))

@@ -43,10 +43,12 @@ def awkward_cases(op: Gemm, outline: Outline, far: bool = True) -> list[Case]:
     alpha, beta = op.epilogue.alpha, op.epilogue.beta
     scaled = replace(op.epilogue, alpha=None if alpha is None else -0.75, beta=None if beta is None else 0.5)
     op = replace(op, epilogue=scaled)
-    long_k = (outline.cycle * min(splits, 4) - 1) * k + 3
+    long_k = (outline.cycle * splits - 1) * k + 3
     last_k = k + 1 if op.has_last_k else None
     shapes = {
-        "ragged in m, n and k, round the ring": fitted(op, GemmShape(m + 3, n + 5, long_k)),
+        "ragged in m, n and k, round the ring": fitted(
+            op, GemmShape(m + 3, n + 5, long_k) if splits <= 4 else GemmShape(m - 1, n - 3, long_k)
+        ),
         "exactly one tile": fitted(op, GemmShape(m, n, k * splits if splits <= 4 else k)),
         "one element": fitted(op, GemmShape(1, 1, 1)),
         "batched, padded and offset": fitted(op, GemmShape(m // 2 + 1, n - 8, 2 * k + 9, 3, last_k=last_k), padding=1),
@@ -55,8 +57,6 @@ def awkward_cases(op: Gemm, outline: Outline, far: bool = True) -> list[Case]:
         "nothing to sum": fitted(op, GemmShape(3, 7, 0)),
         "an empty output": fitted(op, GemmShape(0, 7, 3)),
     }
-    if splits > 4:
-        shapes["work for every split"] = fitted(op, GemmShape(5, 9, k * splits - 1))
     if far:
         shapes["offsets past 2^31 elements"] = GemmShape(3, 5, 7, 2, lda=_FAR, ldb=_FAR, ldc=_FAR)
     cases = [Case(purpose, op, shape) for purpose, shape in shapes.items()]

@@ -4,7 +4,7 @@ import numpy as np
 
 from ptxgen.dtypes import u32
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.instructions.convergence import LIVE_WARP
+from ptxgen.emulator.instructions.convergence import LAUNCHED_WARP
 from ptxgen.emulator.lanes import WARP, Lanes
 from ptxgen.emulator.steps import Gate, Step
 from ptxgen.emulator.wave import Wave
@@ -48,7 +48,7 @@ class Barriers:
     def _release_full(self, waiting: Array) -> None:
         """A barrier counts whole warps."""
         geometry = self._geometry
-        absent = (self._wave.live.mask & ~waiting).reshape(geometry.blocks, -1, WARP).any(axis=2)
+        absent = (self._wave.launched.mask & ~waiting).reshape(geometry.blocks, -1, WARP).any(axis=2)
         warps = waiting.reshape(geometry.blocks, -1, WARP).any(axis=2) & ~absent
         arrived = (warps.sum(axis=1) * WARP)[geometry.block_of]
         free = waiting & np.repeat(warps.ravel(), WARP) & (arrived >= self._expected)
@@ -80,4 +80,4 @@ def barrier(site: Site) -> list[Step]:
         counts = wave.decisive(count[0], "a thread count") if count else None
         wave.part(Barriers).arrive(wave.decisive(number, "a barrier's number"), counts)
 
-    return [Step(arrive, LIVE_WARP if aligned else None), Step(gate=_WAIT)]
+    return [Step(arrive, LAUNCHED_WARP if aligned else None), Step(gate=_WAIT)]

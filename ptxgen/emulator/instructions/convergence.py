@@ -26,12 +26,12 @@ def _whole_warps(wave: Wave) -> Array | None:
     return None if wave.active.all else lane_bits(wave.active.mask) == 0xFFFFFFFF
 
 
-def _live_warps(wave: Wave) -> Array | None:
-    return None if wave.active.count == wave.live.count else lane_bits(wave.active.mask) == lane_bits(wave.live.mask)
+def _launched_warps(wave: Wave) -> Array | None:
+    return None if wave.active.all else lane_bits(wave.active.mask) == lane_bits(wave.launched.mask)
 
 
 WHOLE_WARP = Gate(_whole_warps, _partly_reached)
-LIVE_WARP = Gate(_live_warps, _partly_reached)  # lanes that have exited, or never existed, are excused
+LAUNCHED_WARP = Gate(_launched_warps, _partly_reached)  # a block's last warp may be short
 
 
 def members_gate(members: int) -> Gate:

@@ -26,7 +26,9 @@ _IMPERFECT_OVERLAP = 0.15  # the share of the other units' time that adds to the
 
 def outline(op: Gemm, config: MmaConfig) -> Outline:
     instructions = _instructions(op, config, resources(op, config))
-    return Outline(config.tile, config.threads, config.splits, config.band, 2 * config.stages + 1, instructions)
+    # The prologue, then two turns of the main loop (the first starts on empty fragments), then the tail.
+    cycle = 3 * config.stages + 1
+    return Outline(config.tile, config.threads, config.splits, config.band, cycle, instructions)
 
 
 def estimate(op: Gemm, config: MmaConfig, target: Target, shape: GemmShape, gpu: Gpu, registers: int | None) -> float:
