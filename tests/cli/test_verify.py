@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from ptxgen.emulator import Emulator
+from tests.support import CONFIGS, SMALL_SPEC, assert_folder_passes, ptxgen, write_spec
+
+
+def verify(*arguments):
+    result = ptxgen("verify", *arguments, "--device", "emulator", "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_an_example_verifies_and_its_large_shapes_are_not_claimed(path):
+    report = verify(path)
+    assert (report["ok"], report["device"]) == (True, "emulator")
+    assert all(
+        case["ok"] and case["spec"] == path.stem and case["max_error"] <= case["tolerance"] for case in report["cases"]
+    )
+    assert report["skipped"]
+    assert not [case for case in report["cases"] if case["shape"] in [each["shape"] for each in report["skipped"]]]
+
+
+def test_effort_decides_whether_the_specs_own_shape_runs(tmp_path):
+    spec, shape = write_spec(tmp_path, SMALL_SPEC), {"m": 40, "n": 72, "k": 104}
+    ran, skipped = verify(spec), verify(spec, "--effort", 0)
+    assert (ran["cases"][0]["shape"], ran["skipped"]) == (shape, [])
+    assert [each["shape"] for each in skipped["skipped"]] == [shape]
+    text = ptxgen("verify", spec, "--device", "emulator", "--effort", 0).stdout
+    assert "1 of the specs' shapes not run" in text
+
+
+@pytest.mark.parametrize("more", ["", "layout: tt\ndtypes: bf16\nepilogue: {beta: 1, alpha: 1e-3, bias: bf16}\n"])
+@pytest.mark.parametrize("splits", [1, 2])
+def test_saved_cases_run_from_their_folders_alone(tmp_path, more, splits):
+    spec = write_spec(tmp_path, SMALL_SPEC.replace("splits: 1", f"splits: {splits}") + more + "name: ../up")
+    report = verify(spec, "--save", tmp_path / "saved")
+    folders = list((tmp_path / "saved").iterdir())
+    assert len(folders) == len(report["cases"]) - 2  # one launches nothing, and one spans gigabytes
+    for folder in folders:
+        assert_folder_passes(folder, Emulator())
+
+
+def test_every_specs_mistakes_come_before_any_work(tmp_path):
+    for name, text in (("a.yaml", SMALL_SPEC), ("b.yaml", "op: gem"), ("c.yaml", "op: gemm\nlayout: x")):
+        write_spec(tmp_path, text, name)
+    result = ptxgen("verify", tmp_path)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert ["b.yaml:1" in result.stderr, "c.yaml:2" in result.stderr] == [True, True]
+
+
+@pytest.mark.parametrize(("device", "message"), [("gpu", "choose from auto"), ("cuda:99", "cannot use cuda:99")])
+def test_a_device_that_is_not_there(tmp_path, device, message):
+    result = ptxgen("verify", write_spec(tmp_path, SMALL_SPEC), "--device", device)
+    assert result.exit_code == 2
+    assert message in result.stderr

@@ -1,0 +1,52 @@
+import os
+
+# Test workers already take a core each.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import settings
+
+from ptxgen.cuda import CudaDevice
+from ptxgen.emulator import Emulator
+from ptxgen.errors import DeviceError
+from ptxgen.ptx.tools import find_tool
+from tests.support import need
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    try:
+        device = CudaDevice()
+    except DeviceError as error:
+        pytest.skip(f"no GPU: {error}")
+    with device:
+        yield device
+
+
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """A kernel test runs on the emulator always, and on a GPU where there is one."""
+    return Emulator() if request.param == "emulator" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def ptxas():
+    need(find_tool("ptxas"), "ptxas")
+
+
+@pytest.fixture
+def nvdisasm(ptxas):
+    need(find_tool("nvdisasm"), "nvdisasm")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With no GPU its tests are left out, so that a thousand skips do not hide the few that matter."""
+    try:
+        CudaDevice().close()
+    except DeviceError:
+        if "gpu" not in config.option.markexpr:
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+            items[:] = [item for item in items if not item.get_closest_marker("gpu")]

@@ -1,0 +1,358 @@
+"""A CUDA driver whose GPU is the emulator, as strict as cuda.h.
+
+Launches are queued and run only when the host waits, so a missing synchronisation reads stale bytes. Time is
+virtual: a launch costs what `launch_ms` says.
+"""
+
+import ctypes
+import itertools
+import math
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from ptxgen.dtypes import DTYPES
+from ptxgen.emulator import Emulator
+from ptxgen.emulator.limits import check_launch
+from ptxgen.emulator.program import Program
+from ptxgen.errors import DeviceError, LaunchError
+from ptxgen.plan.plan import Call, Scalar
+from ptxgen.ptx.parser import parse_module
+from ptxgen.ptx.targets import DEFAULT_SHARED, Target, get_target
+from tests.cuda.standin import images
+from tests.cuda.standin.abi import Refusal, Status, entry, require
+
+_FAULTS = {
+    "out-of-bounds": Status.ILLEGAL_ADDRESS,
+    "misaligned": Status.MISALIGNED_ADDRESS,
+    "deadlock": Status.LAUNCH_TIMEOUT,
+}
+_ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
+_STATIC_SHARED, _MAX_DYNAMIC_SHARED = 1, 8
+_NON_BLOCKING = 1
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str = "Stand-in H100"
+    target: Target = field(default_factory=lambda: get_target("sm_90a"))
+    sms: int = 4
+    l2_size: int = 64 << 10
+    memory: int = 1 << 30
+
+
+@dataclass
+class Function:
+    module: int
+    ptx: str
+    program: Program
+    dynamic_shared: int
+
+
+@dataclass
+class Stream:
+    blocking: bool
+    queue: list = field(default_factory=list)
+    capture: list | None = None
+
+
+@dataclass
+class Event:
+    time: float | None = None
+
+
+class Graph(list):
+    pass
+
+
+class Executable(list):
+    pass
+
+
+def launch_ms(call):
+    return 0.05 + 0.01 * math.prod(call.grid)
+
+
+class StandIn:
+    def __init__(self):
+        self.gpus = [Gpu()]
+        self.newest_ptx, self.takes_cubins = (9, 0), True
+        self.emulator = Emulator()
+        self.objects, self.allocations = {}, {}
+        self.findings, self.crashes = [], []  # the sanitizer's findings that a GPU would not report; our own bugs
+        self.loaded, self.launched = [], []  # "cubin" or "ptx"; every call that ran
+        self.retained, self.clock = 0, 0.0
+        self._handles = itertools.count(0x1000, 16)
+        self._initialized, self._current, self._fault = False, None, None
+
+    def admit(self, method):
+        require(self._initialized or method.__name__ in ("cuInit", "cuDriverGetVersion"), Status.NOT_INITIALIZED)
+        if method.needs_context:
+            require(self._current is not None and self.retained, Status.INVALID_CONTEXT)
+            require(self._fault is None, self._fault)
+
+    @property
+    def gpu(self):
+        return self.gpus[self._current]
+
+    def _new(self, thing):
+        handle = next(self._handles)
+        self.objects[handle] = thing
+        return handle
+
+    def _get(self, handle, kind):
+        require(isinstance(self.objects.get(handle), kind), Status.INVALID_HANDLE)
+        return self.objects[handle]
+
+    def _destroy(self, handle, kind):
+        self._get(handle, kind)
+        del self.objects[handle]
+
+    def _device(self, ordinal):
+        require(0 <= ordinal < len(self.gpus), Status.INVALID_DEVICE)
+        return self.gpus[ordinal]
+
+    # Devices and contexts
+
+    @entry("u", context=False)
+    def cuInit(self, flags):
+        require(flags == 0)
+        require(self.gpus, Status.NO_DEVICE)
+        self._initialized = True
+
+    @entry("I", context=False)
+    def cuDriverGetVersion(self, version):
+        version[0] = 13000
+
+    @entry("I", context=False)
+    def cuDeviceGetCount(self, count):
+        count[0] = len(self.gpus)
+
+    @entry("Ii", context=False)
+    def cuDeviceGet(self, device, ordinal):
+        self._device(ordinal)
+        device[0] = ordinal
+
+    @entry("qii", context=False)
+    def cuDeviceGetName(self, name, length, device):
+        ctypes.memmove(name, (self._device(device).name.encode() + b"\0").ljust(length, b"?"), length)
+
+    @entry("Qi", context=False)
+    def cuDeviceTotalMem(self, size, device):
+        size[0] = self._device(device).memory
+
+    @entry("Iii", context=False)
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        gpu = self._device(device)
+        major, minor = gpu.target.capability
+        known = {16: gpu.sms, 38: gpu.l2_size, 75: major, 76: minor, 97: gpu.target.shared_per_block}
+        require(attribute in known)
+        value[0] = known[attribute]
+
+    @entry("Qi", context=False)
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        self._device(device)
+        self.retained += 1
+        context[0] = 0x100 + device
+
+    @entry("i", context=False)
+    def cuDevicePrimaryCtxRelease(self, device):
+        require(self.retained, Status.INVALID_CONTEXT)
+        self.retained -= 1
+
+    @entry("q", context=False)
+    def cuCtxSetCurrent(self, context):
+        require(0 <= context - 0x100 < len(self.gpus), Status.INVALID_CONTEXT)
+        self._current = context - 0x100
+
+    # Memory
+
+    def _bytes(self, address, size):
+        """For a call on the default stream, which follows the work of every blocking stream."""
+        for stream in [each for each in self.objects.values() if isinstance(each, Stream) and each.blocking]:
+            self._drain(stream)
+        try:
+            return self.emulator.memory.find(address, size)
+        except DeviceError:
+            raise Refusal(Status.INVALID_VALUE) from None
+
+    @entry("Qq")
+    def cuMemAlloc(self, address, size):
+        require(size)
+        require(size + sum(self.allocations.values()) <= self.gpu.memory, Status.OUT_OF_MEMORY)
+        address[0] = self.emulator.allocate("an allocation", size)
+        self.allocations[address[0]] = size
+
+    @entry("q")
+    def cuMemFree(self, address):
+        require(address in self.allocations)
+        self._bytes(address, 0)
+        self.emulator.free(address)
+        del self.allocations[address]
+
+    @entry("qbq")
+    def cuMemsetD8(self, address, byte, size):
+        buffer, offset = self._bytes(address, size)
+        buffer.fill(offset, size, byte)
+
+    @entry("qqq")
+    def cuMemcpyHtoD(self, address, source, size):
+        buffer, offset = self._bytes(address, size)
+        buffer.write(offset, np.frombuffer(ctypes.string_at(source, size), np.uint8))
+
+    @entry("qqq")
+    def cuMemcpyDtoH(self, destination, address, size):
+        buffer, offset = self._bytes(address, size)
+        ctypes.memmove(destination, buffer.read(offset, size)[0].tobytes(), size)
+
+    @entry("qqq")
+    def cuMemcpyDtoD(self, destination, source, size):
+        (to, to_offset), (origin, offset) = self._bytes(destination, size), self._bytes(source, size)
+        to.write(to_offset, *origin.read(offset, size))
+
+    # Modules
+
+    @entry("QquIQ")
+    def cuModuleLoadDataEx(self, module, image, count, names, values):
+        options = {names[index]: values[index] for index in range(count)}
+
+        def log(text):
+            if _ERROR_LOG in options:
+                data = text.encode()[: (options[_ERROR_LOG_SIZE] & 0xFFFFFFFF) - 1] + b"\0"
+                ctypes.memmove(options[_ERROR_LOG], data, len(data))
+
+        if images.is_cubin(image):
+            require(self.takes_cubins, Status.INVALID_IMAGE)
+            module[0] = self._new(images.source_of_cubin(image, self.gpu.target.capability))
+        else:
+            module[0] = self._new(images.compile_text(image, self.gpu.target.capability, self.newest_ptx, log))
+        self.loaded.append("cubin" if images.is_cubin(image) else "ptx")
+
+    @entry("q")
+    def cuModuleUnload(self, module):
+        self._destroy(module, str)
+        self.objects = {key: each for key, each in self.objects.items() if getattr(each, "module", None) != module}
+
+    @entry("Qqs")
+    def cuModuleGetFunction(self, function, module, name):
+        ptx = self._get(module, str)
+        parsed = parse_module(ptx)
+        require(name.decode() in parsed.entries, Status.NOT_FOUND)
+        program = Program(parsed, parsed.entries[name.decode()])
+        function[0] = self._new(Function(module, ptx, program, DEFAULT_SHARED - program.static_shared))
+
+    @entry("Iiq")
+    def cuFuncGetAttribute(self, value, attribute, function):
+        require(attribute == _STATIC_SHARED)
+        value[0] = self._get(function, Function).program.static_shared
+
+    @entry("qii")
+    def cuFuncSetAttribute(self, handle, attribute, value):
+        function = self._get(handle, Function)
+        require(attribute == _MAX_DYNAMIC_SHARED)
+        require(0 <= value <= self.gpu.target.shared_per_block - function.program.static_shared)
+        function.dynamic_shared = value
+
+    # Launches and streams
+
+    @entry("quuuuuuuqQq")
+    def cuLaunchKernel(self, handle, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
+        function, stream = self._get(handle, Function), self._get(stream, Stream)
+        program = function.program
+        require(not extra and shared <= function.dynamic_shared and (parameters or not program.parameters))
+        arguments = tuple(
+            Scalar(
+                DTYPES[f"u{8 * placed.size}"],
+                int.from_bytes(ctypes.string_at(parameters[index], placed.size), "little"),
+            )
+            for index, placed in enumerate(program.parameters)
+        )
+        call = Call(program.kernel.name, (gx, gy, gz), (bx, by, bz), shared, arguments)
+        try:
+            check_launch(program, self.gpu.target, call)
+        except LaunchError:
+            raise Refusal(Status.INVALID_VALUE) from None
+        (stream.queue if stream.capture is None else stream.capture).append(partial(self._execute, function.ptx, call))
+
+    def _execute(self, ptx, call, timed_only=False):
+        self.clock += launch_ms(call)
+        if not timed_only:
+            self.launched.append(call)
+            for finding in self.emulator.run(ptx, [call]):
+                self._fault = self._fault or _FAULTS.get(finding.kind)
+                self.findings.append(finding)
+
+    def _drain(self, stream):
+        require(stream.capture is None, Status.STREAM_CAPTURE_UNSUPPORTED)
+        while stream.queue and not self._fault:
+            stream.queue.pop(0)()
+        require(self._fault is None, self._fault)
+
+    @entry("Qu")
+    def cuStreamCreate(self, stream, flags):
+        require(flags in (0, _NON_BLOCKING))
+        stream[0] = self._new(Stream(blocking=not flags))
+
+    @entry("q")
+    def cuStreamDestroy(self, stream):
+        self._destroy(stream, Stream)
+
+    @entry("q")
+    def cuStreamSynchronize(self, stream):
+        self._drain(self._get(stream, Stream))
+
+    # Graphs and events
+
+    @entry("qi")
+    def cuStreamBeginCapture(self, handle, mode):
+        stream = self._get(handle, Stream)
+        require(mode in (0, 1, 2))
+        require(stream.capture is None, Status.ILLEGAL_STATE)
+        stream.capture = Graph()
+
+    @entry("qQ")
+    def cuStreamEndCapture(self, handle, graph):
+        stream = self._get(handle, Stream)
+        require(stream.capture is not None, Status.ILLEGAL_STATE)
+        graph[0], stream.capture = self._new(stream.capture), None
+
+    @entry("Qqq")
+    def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        require(flags == 0)
+        executable[0] = self._new(Executable(self._get(graph, Graph)))
+
+    @entry("qq")
+    def cuGraphLaunch(self, handle, stream):
+        # Only the first replay is emulated: the others would repeat it to the bit.
+        executable = self._get(handle, Executable)
+        self._get(stream, Stream).queue.extend(executable)
+        executable[:] = [partial(launch, timed_only=True) for launch in executable]
+
+    @entry("q")
+    def cuGraphDestroy(self, graph):
+        self._destroy(graph, Graph)
+
+    @entry("q")
+    def cuGraphExecDestroy(self, executable):
+        self._destroy(executable, Executable)
+
+    @entry("Qu")
+    def cuEventCreate(self, event, flags):
+        require(flags == 0)
+        event[0] = self._new(Event())
+
+    @entry("qq")
+    def cuEventRecord(self, handle, stream):
+        event = self._get(handle, Event)
+        self._get(stream, Stream).queue.append(lambda: setattr(event, "time", self.clock))
+
+    @entry("Fqq")
+    def cuEventElapsedTime(self, milliseconds, start, end):
+        first, last = self._get(start, Event).time, self._get(end, Event).time
+        require(first is not None and last is not None, Status.NOT_READY)
+        milliseconds[0] = last - first
+
+    @entry("q")
+    def cuEventDestroy(self, event):
+        self._destroy(event, Event)

@@ -1,0 +1,63 @@
+"""Runs a test in a process of its own, where the real `cuda.bindings` talk to the stand-in.
+
+The bindings bind to one driver library for the life of a process, and each version of them needs its own.
+"""
+
+import importlib
+import inspect
+import sys
+import traceback
+
+import pytest
+
+from ptxgen.ptx import tools
+from tests.cuda.standin import abi, images
+from tests.cuda.standin.driver import StandIn
+
+_state = {}
+
+
+def start(library, bindings):
+    if bindings:
+        # `cuda` is a namespace package, so the first folder that holds `cuda/bindings` wins.
+        sys.path.insert(0, bindings)
+    _state["library"] = abi.export(library, StandIn, lambda: _state["driver"])
+    assemble = tools.assemble
+
+    def recording(ptx, arch):
+        assembly = assemble(ptx, arch)
+        images.record(assembly.cubin, ptx)
+        return assembly
+
+    tools.assemble = recording
+
+
+def bindings_version():
+    return importlib.import_module("cuda.bindings").__version__
+
+
+def _run(module, name, arguments):
+    test = getattr(importlib.import_module(module), name).body
+    driver = _state["driver"] = StandIn()
+    try:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            extras = {"monkeypatch": monkeypatch} if "monkeypatch" in inspect.signature(test).parameters else {}
+            test(driver=driver, **arguments, **extras)
+    except BaseException:
+        return "\n".join([*driver.crashes, traceback.format_exc()])
+    return "\n".join(driver.crashes)
+
+
+def with_stand_in(test):
+    """For a test whose `driver` argument is a fresh stand-in. Its other arguments must pickle."""
+
+    def wrapper(worker, **arguments):
+        if failure := worker.submit(_run, test.__module__, test.__name__, arguments).result(timeout=600):
+            pytest.fail(failure, pytrace=False)
+
+    names = ["worker", *(name for name in inspect.signature(test).parameters if name not in ("driver", "monkeypatch"))]
+    wrapper.__signature__ = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    )
+    wrapper.body = test
+    return wrapper

@@ -1,0 +1,19 @@
+"""PTX from compilers that share nothing with ptxgen."""
+
+import pytest
+import yaml
+
+from ptxgen.emulator import Emulator
+from ptxgen.launchfile import load_launch_file
+from tests.support import assert_folder_passes, corpus
+
+
+@pytest.mark.parametrize("folder", corpus("triton-sm80-*", "nvcc-cpasync", "nvcc-gemv", "nvcc-sgemm"))
+def test_correct_kernels_match_with_no_finding(device, folder):
+    assert_folder_passes(folder, device)
+
+
+@pytest.mark.parametrize("folder", corpus("fault-cpasync-*", "fault-gemv-*", "fault-sgemm-*", "fault-splitk-*"))
+def test_planted_faults_are_found(folder):
+    findings = load_launch_file(folder / "launch.yaml").run(Emulator()).findings
+    assert {finding.kind for finding in findings} & set(yaml.safe_load((folder / "expect.yaml").read_text())["finding"])

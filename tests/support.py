@@ -1,0 +1,85 @@
+"""Helpers that several test folders share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from ptxgen.cli import app
+from ptxgen.dtypes import DTYPES
+from ptxgen.kernels import choose
+from ptxgen.launchfile import load_launch_file
+from ptxgen.ops import GemmShape
+from ptxgen.plan.arrays import array_dtype
+from ptxgen.ptx.targets import get_target
+from ptxgen.verify import Problem, awkward_cases
+from ptxgen.verify.problem import scaled_error
+
+ROOT = Path(__file__).parent.parent
+CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
+
+
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("PTXGEN_REQUIRE_TOOLS") else pytest.skip)(f"{what} is not installed")
+    return found
+
+
+def corpus(*patterns):
+    """Test parameters for the corpus's folders that match."""
+    if "PTXGEN_TEST_DATA" not in os.environ:
+        return [pytest.param(None, marks=pytest.mark.skip(reason="PTXGEN_TEST_DATA does not name the corpus's folder"))]
+    folders = sorted(
+        each for pattern in patterns for each in Path(os.environ["PTXGEN_TEST_DATA"], "corpus").glob(pattern)
+    )
+    assert folders, f"the corpus has nothing like {patterns}"
+    return [pytest.param(folder, id=folder.name) for folder in folders]
+
+
+def assert_folder_passes(folder, device):
+    """Run a folder laid out like the corpus's, and compare as its expect.yaml says."""
+    outcome = load_launch_file(folder / "launch.yaml").run(device)
+    assert outcome.findings == []
+    outputs = yaml.safe_load((folder / "expect.yaml").read_text())["outputs"]
+    assert outputs
+    for name, check in outputs.items():
+        actual = outcome.outputs[name].view(array_dtype(DTYPES[check["dtype"]]))
+        error, _ = scaled_error(actual, np.load(folder / check["file"]).astype(np.float64))
+        assert error <= float(check["tolerance"])
+
+
+def kernel_for(op, shapes, target="sm_80", **settings):
+    return choose(op.suited_to(shapes) if shapes else op, shapes or [GemmShape()], get_target(target), settings)
+
+
+def assert_right(device, candidate, shape, op=None, plan=None):
+    plan = plan or candidate.plan()
+    verdict = Problem(op or candidate.op, shape).check(device, plan, plan.ptx())
+    assert verdict.ok, f"{candidate} on {shape}: {verdict.problems}"
+
+
+def assert_right_on_awkward_shapes(device, candidate):
+    plan = candidate.plan()
+    for case in awkward_cases(candidate.op, candidate.outline(), far=device.name == "emulator"):
+        assert_right(device, candidate, case.shape, case.op, plan)
+
+
+def ptxgen(*arguments):
+    """Run the command line in this process. An exception that would have been a traceback fails the test."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def write_spec(folder, text, name="spec.yaml"):
+    path = folder / name
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+SMALL_SPEC = """\
+op: gemm
+shape: {m: 40, n: 72, k: 104}
+kernel: {tile: [32, 32, 32], warps: [1, 2], stages: 2, splits: 1}
+"""

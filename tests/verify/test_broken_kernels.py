@@ -1,0 +1,131 @@
+"""`verify` must fail. Each test breaks an emitted kernel and runs the cases that `verify` would."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from ptxgen.dtypes import bf16, f32
+from ptxgen.emulator import Emulator
+from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.spec.emit import emit
+from ptxgen.verify import awkward_cases
+from ptxgen.verify.run import run_cases
+from tests.support import SMALL_SPEC, kernel_for, ptxgen, write_spec
+from tests.verify.mutations import each_replaced, each_synchronisation_deleted
+
+BASE = {"tile": (64, 64, 32), "warps": (2, 2), "stages": 3, "prefetch": True, "splits": 1, "band": 2}
+
+
+def emitted(op=None, **choices):
+    return emit("broken", kernel_for(op or Gemm(bf16, bf16, bf16), [], **BASE | choices), [GemmShape()])
+
+
+def first_failure(kernel, ptx):
+    cases = awkward_cases(kernel.candidate.op, kernel.candidate.outline())
+    verdicts = (result.verdict for result in run_cases(replace(kernel, ptx=ptx), cases, Emulator()))
+    return next((verdict for verdict in verdicts if not verdict.ok), None)
+
+
+def assert_all_caught(kernel, mutants, at_least):
+    """Returns the kinds of finding that caught them, with "wrong" for numbers alone."""
+    kinds, count = set(), 0
+    for count, (where, ptx) in enumerate(mutants, start=1):  # noqa: B007
+        verdict = first_failure(kernel, ptx)
+        assert verdict is not None, f"not caught: {where}"
+        kinds.add(verdict.findings[0].kind if verdict.findings else "wrong")
+    assert count >= at_least
+    return kinds
+
+
+def test_the_unbroken_kernel_passes():
+    kernel = emitted()
+    assert first_failure(kernel, kernel.ptx) is None
+
+
+def test_a_wrong_swizzle():
+    kernel = emitted()
+    assert "wrong" in assert_all_caught(
+        kernel, each_replaced(kernel.ptx, r"xor\.b32 (%r\d+, %r\d+), %r\d+;", r"mov.b32 \1;"), 6
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "choices"),
+    [
+        pytest.param(None, {}, id="unrolled ring"),
+        pytest.param(None, {"stages": 2, "prefetch": False}, id="two stages"),
+        pytest.param(None, {"stages": 1}, id="synchronous"),
+        pytest.param(Gemm(alignment=Alignment(2, 16, 2)), {}, id="one operand through registers"),
+        pytest.param(Gemm(out_dtype=f32), {"tile": (128, 128, 32), "stages": 2}, id="epilogue in passes"),
+        pytest.param(None, {"splits": 2}, id="split-K"),
+    ],
+)
+def test_any_one_dropped_barrier_wait_or_commit(op, choices):
+    kernel = emitted(op, **choices)
+    assert assert_all_caught(kernel, each_synchronisation_deleted(kernel.ptx), 4) == {"race"}
+
+
+def test_a_wait_that_leaves_one_group_too_many():
+    kernel = emitted()
+    assert assert_all_caught(kernel, each_replaced(kernel.ptx, r"wait_group 1;", "wait_group 2;"), 2) == {"race"}
+
+
+def test_a_dropped_k_step():
+    kernel = emitted()
+    # The main loop counts off four steps of k for every three that it sums.
+    miscounted = each_replaced(kernel.ptx, r"(sub\.s32 %r\d+, %r\d+), 96;", r"\1, 128;")
+    assert assert_all_caught(kernel, miscounted, 1) == {"wrong"}
+    assert_all_caught(kernel, each_replaced(kernel.ptx, r"(setp\.gt\.s32 %p\d+, %r\d+), -64;", r"\1, -32;"), 2)
+
+
+def test_any_one_dropped_mma():
+    kernel = emitted(tile=(32, 32, 32), stages=2)
+    assert assert_all_caught(kernel, each_replaced(kernel.ptx, r"mma\.sync.*;", ""), 12) == {"wrong"}
+
+
+def test_a_dropped_edge_mask_on_a_store():
+    kernel = emitted()
+    unmasked = each_replaced(kernel.ptx, r"@%p\d+ (st\.global)", r"\1")
+    assert "out-of-bounds" in assert_all_caught(kernel, unmasked, 5)
+
+
+def test_a_dropped_edge_mask_on_a_copy():
+    kernel = emitted()
+    assert_all_caught(kernel, each_replaced(kernel.ptx, r"(cp\.async\.cg.*, 16), %r\d+;", r"\1;"), 8)
+
+
+def test_an_offset_that_wraps_at_32_bits():
+    kernel = emitted()
+    narrow = r"{ .reg .b32 low; mul.lo.u32 low, \2; cvt.u64.u32 \1, low; }"
+    ptx = re.sub(r"mul\.wide\.u32 (%rd\d+), (%r\d+, %r\d+);", narrow, kernel.ptx)
+    assert ptx != kernel.ptx
+    assert first_failure(kernel, ptx) is not None
+
+
+@pytest.mark.parametrize("scalar", ["alpha", "beta"])
+def test_a_scalar_that_is_ignored_though_the_spec_gives_it_a_harmless_value(scalar):
+    kernel = emitted(Gemm(epilogue=Epilogue(alpha=1.0, beta=1.0)))
+    assert_all_caught(
+        kernel, each_replaced(kernel.ptx, rf"ld\.param\.f32 (%f\d+), \[{scalar}\]", r"mov.f32 \1, 1.0"), 1
+    )
+
+
+def test_a_kernel_that_writes_nothing():
+    kernel = emitted()
+    verdict = first_failure(kernel, re.sub(r".*st\.global.*", "", kernel.ptx))
+    assert (verdict.max_error, verdict.findings) == (None, [])
+
+
+def test_the_command_exits_1_and_names_the_line(tmp_path, monkeypatch):
+    def without_barriers(*arguments):
+        kernel = emit(*arguments)
+        return replace(kernel, ptx=kernel.ptx.replace("bar.sync 0;", ""))
+
+    monkeypatch.setattr("ptxgen.spec.emit.emit", without_barriers)
+    spec = write_spec(tmp_path, SMALL_SPEC)
+    result = ptxgen("verify", spec, "--device", "emulator", "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["ok"], report["cases"][0]["findings"][0]["kind"]) == (1, False, "race")
+    assert re.search(r"FAILED 40x72x104: race at PTX line \d+", ptxgen("verify", spec, "--device", "emulator").stdout)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from ptxgen.dtypes import bf16, f16, f32, tf32
+from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm_reference import reference
+from ptxgen.plan.operands import Outcome
+from ptxgen.verify import Problem
+from ptxgen.verify.problem import scaled_error
+
+
+@pytest.mark.parametrize("k", [500, 4096, 28672])
+@pytest.mark.parametrize(("dtype", "out"), [(f16, f32), (bf16, bf16), (tf32, f32)], ids=str)
+def test_the_bound_passes_truncated_sums_and_fails_one_dropped_instruction(dtype, out, k):
+    op, shape = Gemm(dtype, dtype, out), GemmShape(48, 48, k)
+    problem = Problem(op, shape)
+    a, b = (problem.inputs[name][0].astype(np.float64) for name in "ab")
+    # The worst that is reported of tensor cores: the sum is truncated twice in each instruction.
+    depth, sums = 16 // dtype.size, np.zeros((48, 48))
+    for start in range(0, k, depth):
+        sums += a[:, start : start + depth] @ b[start : start + depth]
+        sums.view(np.int64)[...] &= -(1 << 29)
+    assert problem.judge(Outcome({"c": sums[None].astype(out.array_name)}, [])).ok
+    dropped = sums - a[:, : 2 * depth] @ b[: 2 * depth]
+    assert not problem.judge(Outcome({"c": dropped[None].astype(out.array_name)}, [])).ok
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_what_is_not_finite_never_passes_wherever_it_is(bad):
+    expected = np.ones(200_000)
+    for at in (0, 70_000, 199_999):
+        actual = expected.astype(np.float32)
+        actual[at] = bad
+        error, where = scaled_error(actual, expected)
+        assert (np.isfinite(error), where) == (False, at)
+
+
+def test_the_error_is_absolute_below_one_and_relative_above():
+    assert scaled_error(np.array([0.25, 101.0]), np.array([0.0, 100.0])) == (0.25, 0)
+    assert scaled_error(np.array([0.0, 150.0]), np.array([0.0, 100.0])) == (0.5, 1)
+
+
+def test_the_reference_on_numbers_worked_by_hand():
+    op = Gemm(epilogue=Epilogue(f32, "relu", alpha=2.0, beta=-1.0), has_last_k=True)
+    inputs = {
+        "a": np.float16([[[1, 2]], [[3, 4]]]),
+        "b": np.float16([[[1, -1], [10, -10]]]),
+        "c": np.float16([[[1, 1]], [[1, -9]]]),
+        "bias": np.float32([0.5, 0.25]),
+    }
+    result = reference(op, GemmShape(1, 2, 2, 2, broadcast_b=True, last_k=1), inputs)
+    assert result.tolist() == [[[41.5, 0]], [[5.5, 3.25]]]
+
+
+@pytest.mark.parametrize(("activation", "values"), [("gelu", [-0.158808, 1.954598]), ("silu", [-0.268941, 1.761594])])
+def test_activations_at_known_points(activation, values):
+    result = reference(Gemm(epilogue=Epilogue(f32, activation)), GemmShape(1, 2, 0), {"bias": np.float32([-1, 2])})
+    np.testing.assert_allclose(result.ravel(), values, atol=1e-6)
