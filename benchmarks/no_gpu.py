@@ -1,0 +1,133 @@
+"""Measures what can be measured with no GPU, and writes it as a table: `python -m benchmarks.no_gpu FILE.md`."""
+
+import os
+import platform
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+from benchmarks.suite import DENSE
+from ptxgen.dtypes import bf16
+from ptxgen.emulator import Emulator, Traffic
+from ptxgen.files import write_files
+from ptxgen.kernels import Candidate, choose
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.ptx import sass, tools
+from ptxgen.ptx.targets import TARGETS
+from ptxgen.verify import Problem
+
+Row = tuple[str, str, str]  # the measure, its goal, the result
+
+CONFIGS = sorted(Path("configs").glob("*.yaml"))
+ARCHITECTURES = (TARGETS["sm_80"], TARGETS["sm_90"])
+MAIN_LOOPS = [
+    ((128, 128, 32), (2, 2), 3),
+    ((128, 128, 32), (4, 2), 3),
+    ((128, 256, 64), (2, 4), 3),
+    ((128, 256, 64), (4, 2), 3),
+]
+
+
+def seconds(*arguments: object, runs: int) -> float:
+    """The median wall time of a Python process."""
+    times = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def span(values: list[float], unit: str = "") -> str:
+    return f"{min(values):.2f} to {max(values):.2f}{unit}"
+
+
+def assembled(candidate: Candidate) -> tools.Assembly:
+    return tools.assemble(candidate.plan().ptx(), candidate.target.name)
+
+
+def instructions_per_hmma(candidate: Candidate) -> float:
+    loop = sass.main_loop(tools.disassemble(assembled(candidate).cubin), "gemm_mma")
+    assert loop is not None
+    return loop.instructions_per("HMMA")
+
+
+def bank_conflicts(candidate: Candidate) -> int:
+    traffic, plan, outline = Traffic(), candidate.plan(), candidate.outline()
+    shape = GemmShape(*outline.tile[:2], outline.tile[2] * outline.cycle)
+    assert Problem(candidate.op, shape).check(Emulator(traffic=traffic), plan, plan.ptx()).ok
+    return traffic.bank_conflicts.total()
+
+
+def machine_code() -> Iterator[Row]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for tile, warps, stages in MAIN_LOOPS:
+            settings = {"family": "mma", "tile": tile, "warps": warps, "stages": stages, "prefetch": True, "splits": 1}
+            kernels = [
+                choose(Gemm(bf16, bf16, bf16, layout), [GemmShape()], target, settings)
+                for layout, target in product(LAYOUTS, ARCHITECTURES)
+            ]
+            name = "{}x{}x{} tile, {}x{} warps".format(*tile, *warps)
+            yield (
+                f"main loop, instructions to an `HMMA`: {name}",
+                "2.0",
+                span(list(pool.map(instructions_per_hmma, kernels))),
+            )
+        defaults = [
+            choose(Gemm(bf16, bf16, bf16, layout).suited_to([shape]), [shape], target, {"family": "mma"})
+            for (shape, layout), target in product(DENSE, ARCHITECTURES)
+        ]
+        assemblies = list(pool.map(assembled, defaults))
+    faulty = sum(bool(each.notes) or any(entry.stack_bytes for entry in each.entries.values()) for each in assemblies)
+    yield f"of {len(defaults)} default kernels, those with a spill, local memory or a ptxas note", "0", str(faulty)
+    aligned = {each for each in defaults if set(vars(each.op.alignment).values()) == {16}}
+    yield (
+        f"bank conflicts in the {len(aligned)} distinct ones that are aligned",
+        "0",
+        str(sum(map(bank_conflicts, aligned))),
+    )
+
+
+def commands() -> Iterator[Row]:
+    emits = [seconds("-m", "ptxgen", "emit", path, runs=11) for path in CONFIGS]
+    yield "`ptxgen emit`, whole process, each of `configs/`", "0.4 s", span(emits, " s")
+    verifies = [seconds("-m", "ptxgen", "verify", path, "--device", "emulator", runs=1) for path in CONFIGS]
+    yield "`ptxgen verify` on the emulator, each of `configs/`", "10 s", span(verifies, " s")
+    matrix = seconds("-m", "pytest", "-n2", "-m", "not gpu", "tests/kernels/test_tile_matrix.py", runs=1)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+    yield (
+        "the 864-case tile matrix on 2 cores, references included",
+        "6 min, 2 GiB",
+        f"{matrix / 60:.1f} min, {peak:.2f} GiB a process",
+    )
+
+
+def main(output: Path) -> None:
+    rows = [*machine_code(), *commands()]
+    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, ptxas {tools.ptxas_version()}"
+    lines = [
+        "# Figures that need no GPU",
+        "",
+        f"Written by `make benchmark` on {machine}. None of these is a GPU timing.",
+        "",
+        "Machine code is for bf16 on sm_80 and sm_90. Main loops have 3 stages and prefetch, and their range covers the",
+        "four layouts. The default kernels are those chosen for the shapes in `benchmarks/suite.py`. A time of `emit` is",
+        "the median of 11 runs with Python's bytecode cached.",
+        "",
+        "| measure | goal, at most | result |",
+        "|---|---|---|",
+        *(f"| {' | '.join(row)} |" for row in rows),
+    ]
+    write_files({output: "\n".join(lines) + "\n"})
+    print(output.read_text())
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
