@@ -39,8 +39,24 @@ class Displaced:
     offset: int
 
 
+@dataclass(frozen=True, slots=True)
+class Generic:
+    """`generic(symbol)+offset` in an initializer: a generic address, not one in the symbol's own space."""
+
+    symbol: str
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Masked:
+    """`0xFF00(value)` in an initializer: the byte of an address that the mask picks, moved to the low end."""
+
+    mask: int
+    value: "Operand"
+
+
 # A string is a register, a symbol or a label, with a leading "!" for a negated predicate.
-Operand: TypeAlias = str | int | FloatBits | Vector | Address | Displaced
+Operand: TypeAlias = str | int | FloatBits | Vector | Address | Displaced | Generic | Masked
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +139,8 @@ class Module:
     functions: tuple[Function, ...] = ()
     address_size: int = 64
     header: tuple[str, ...] = field(default=(), compare=False)
+    aliases: tuple[tuple[str, str], ...] = ()  # `.alias name, function`
+    line: int = field(default=0, compare=False)  # of `.target`
 
     @property
     def entries(self) -> dict[str, Function]:

@@ -3,7 +3,6 @@
 import json
 import re
 import string
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,8 @@ from typing import TypeVar
 from ptxgen.errors import InputError, PtxError
 from ptxgen.files import read_bytes
 from ptxgen.ptx import ir
-from ptxgen.ptx.tokens import END, Tokens
+from ptxgen.ptx.constants import Constants
+from ptxgen.ptx.tokens import END
 
 T = TypeVar("T")
 
@@ -35,6 +35,12 @@ def parse_module(text: str) -> ir.Module:
 
 def read_module(path: Path) -> tuple[str, ir.Module]:
     """A PTX file's text and its IR. Errors name the file."""
+    text = read_text(path)
+    with naming_file(path):
+        return text, parse_module(text)
+
+
+def read_text(path: Path) -> str:
     data = read_bytes(path, MAX_BYTES)
     # nvrtc's output ends in a NUL. Bytes that are not text matter only outside comments, where parsing stops at them.
     text = data.decode(json.detect_encoding(data), errors="replace").rstrip("\0")
@@ -42,8 +48,7 @@ def read_module(path: Path) -> tuple[str, ir.Module]:
         raise InputError(f"{path}: the file is empty")
     if "\0" in text:
         raise InputError(f"{path}: this is a binary file{', perhaps a cubin' * text.startswith(_ELF)}, not PTX text")
-    with naming_file(path):
-        return text, parse_module(text)
+    return text
 
 
 @contextmanager
@@ -54,28 +59,41 @@ def naming_file(path: Path) -> Iterator[None]:
         raise InputError(f"{path}:{error.line}: {error.cause}") from error
 
 
-class _Parser(Tokens):
+class _Parser(Constants):
     def module(self) -> ir.Module:
         self.expect(".version")
         version = re.fullmatch(r"(\d{1,3})\.(\d{1,3})", self.next)
         if version is None:
             raise self.unexpected("a version such as 7.0")
         self.take()
+        line = self.line
         self.expect(".target")
         target, *_options = self.separated(self.name)
         address_size = self.integer() if self.accept(".address_size") else 32
 
         variables: list[ir.Variable] = []
         functions: list[ir.Function] = []
+        aliases: list[tuple[str, str]] = []
         while self.next != END:
             linkage = self.take()[1:] if self.next in _LINKAGES else None
             if self.next in (".entry", ".func"):
                 functions.append(self.function(linkage))
             elif self.next in _SPACES:
                 variables += self.declarations(linkage)
-            elif not self.skip_debug():
+            elif self.accept(".alias"):
+                alias = self.name()
+                self.expect(",")
+                aliases.append((alias, self.name()))
+                self.expect(";")
+            elif self.accept(".pragma"):
+                self.rest_of_statement()
+            elif linkage or not self.skip_debug():
                 raise self.unexpected("a kernel or a declaration")
-        return ir.Module((int(version[1]), int(version[2])), target, tuple(variables), tuple(functions), address_size)
+        number = int(version[1]), int(version[2])
+        return ir.Module(number, target, tuple(variables), tuple(functions), address_size, (), tuple(aliases), line)
+
+    def rest_of_statement(self) -> str:
+        return " ".join(iter(self.take, ";"))
 
     def skip_debug(self) -> bool:
         if self.next in (".file", ".loc"):
@@ -96,8 +114,7 @@ class _Parser(Tokens):
         while self.next.startswith("."):
             word = self.take()[1:]
             if word == "pragma":
-                self.separated(self.take)
-                self.expect(";")
+                self.rest_of_statement()
             else:
                 directives.append(ir.Directive(word, self.separated(self.integer) if self.next[:1].isdigit() else ()))
         body = None if self.accept(";") else self.scope()
@@ -116,6 +133,8 @@ class _Parser(Tokens):
             elif self.next in (".pragma", ".branchtargets", ".calltargets"):
                 body.append(ir.Directive(self.take()[1:], self.separated(self.take)))
                 self.expect(";")
+            elif self.accept(".callprototype"):
+                body.append(ir.Directive("callprototype", (self.rest_of_statement(),)))
             elif not self.skip_debug():
                 raise self.unexpected("an instruction or a declaration")
         return tuple(body)
@@ -126,9 +145,13 @@ class _Parser(Tokens):
         word = self.name("an instruction")
         if guard is None and self.accept(":"):
             return ir.Label(word, line)
-        operands = () if self.next == ";" else self.separated(self.operand)
+        operand = self.call_operand if word in ("call", "call.uni") else self.operand
+        operands = () if self.next == ";" else self.separated(operand)
         self.expect(";")
         return ir.Instruction(word, operands, guard, line)
+
+    def call_operand(self) -> ir.Operand:
+        return ir.Vector(self.enclosed(self.operand), "()") if self.next == "(" else self.operand()
 
     def operand(self) -> ir.Operand:
         if self.next[:1] in _NAME_START:
@@ -137,23 +160,31 @@ class _Parser(Tokens):
                 self.take()
                 return ir.Vector((name, self.name()), "|")
             return ir.Displaced(name, self.displacement()) if self.next in ("+", "-") else name
-        if self.next in _CLOSING:
-            brackets = self.next + _CLOSING[self.next]
-            return ir.Vector(self.enclosed(self.operand), brackets)
+        if self.next == "{":
+            vector = ir.Vector(self.enclosed(self.operand))
+            return ir.Vector((vector, self.name()), "|") if self.accept("|") else vector
         if self.accept("["):
             base = self.take() if self.next[:1] in _NAME_START else None
-            offset = (0 if base else self.integer()) + self.displacement()
+            offset = self.displacement() if base else self.integer()
             extra = self.separated(self.operand) if self.accept(",") else ()
             self.expect("]")
             return ir.Address(base, offset, extra)
         return "!" + self.name() if self.accept("!") else self.number()
 
-    def displacement(self) -> int:
-        total = 0
-        while self.next in ("+", "-"):
-            self.accept("+")
-            total += self.integer()
-        return total
+    def initializer(self) -> ir.Operand:
+        if self.next == "{":
+            return ir.Vector(self.enclosed(self.initializer))
+        value = self.operand()
+        if not self.accept("("):
+            return value
+        inner = self.initializer()
+        if value == "generic" and isinstance(inner, str):
+            self.expect(")")
+            return ir.Generic(inner, self.displacement())
+        if not isinstance(value, int):
+            raise self.unexpected("generic(name), or a mask such as 0xFF(name)")
+        self.expect(")")
+        return ir.Masked(value, inner)
 
     def declarations(self, linkage: str | None) -> list[ir.Variable]:
         found = [replace(self.variable(), linkage=linkage)]
@@ -172,6 +203,9 @@ class _Parser(Tokens):
             word = self.take()
             if word == ".align" and ".ptr" in attributes:
                 attributes.append(f".align {self.integer()}")
+            elif word == ".attribute":
+                self.expect("(")
+                attributes.append(f".attribute({''.join(self.balanced())})")
             elif word == ".align":
                 align = self.integer()
             elif type_ is None and word not in (".v2", ".v4", ".v8"):
@@ -182,6 +216,13 @@ class _Parser(Tokens):
             raise self.unexpected("a type such as .b32")
         return self.declarator(ir.Variable(space, type_, "", align=align, attributes=tuple(attributes), line=line))
 
+    def balanced(self) -> Iterator[str]:
+        """The tokens up to the parenthesis that closes an open one."""
+        depth = 1
+        while depth := depth + (self.next == "(") - (self.next == ")"):
+            yield self.take()
+        self.take()
+
     def declarator(self, like: ir.Variable) -> ir.Variable:
         name, count = self.name(), None
         if self.accept("<"):
@@ -191,30 +232,13 @@ class _Parser(Tokens):
         while self.accept("["):
             dimensions.append(None if self.next == "]" else self.integer())
             self.expect("]")
-        initializer = self.operand() if self.accept("=") else None
+        initializer = self.initializer() if self.accept("=") else None
         return replace(like, name=name, count=count, dimensions=tuple(dimensions), initializer=initializer)
 
     def name(self, wanted: str = "a name") -> str:
         if self.next[:1] not in _NAME_START:
             raise self.unexpected(wanted)
         return self.take()
-
-    def integer(self) -> int:
-        line, value = self.line, self.number("an integer")
-        if not isinstance(value, int):
-            raise PtxError("expected an integer, found a floating-point number", line)
-        return value
-
-    def number(self, wanted: str = "an operand") -> int | ir.FloatBits:
-        negative = self.accept("-")
-        try:
-            value = _literal(self.next)
-        except ValueError:
-            raise self.unexpected(wanted) from None
-        self.take()
-        if not negative:
-            return value
-        return -value if isinstance(value, int) else ir.FloatBits(value.bits ^ 1 << value.width - 1, value.width)
 
     def separated(self, item: Callable[[], T]) -> tuple[T, ...]:
         items = [item()]
@@ -228,18 +252,3 @@ class _Parser(Tokens):
         items = () if self.next == closing else self.separated(item)
         self.expect(closing)
         return items
-
-
-def _literal(token: str) -> int | ir.FloatBits:
-    if not token.isascii():
-        raise ValueError(token)
-    text = token.removesuffix("U").lower()
-    if text.isdigit():
-        return int(text, 8 if text[0] == "0" else 10)
-    if (text[:2], len(text)) in (("0f", 10), ("0d", 18)):
-        return ir.FloatBits(int(text[2:], 16), 4 * (len(text) - 2))
-    if text[:2] in ("0x", "0b"):
-        return int(text, 0)
-    if text[:1].isalpha():  # float() would take "inf" and "nan"
-        raise ValueError(token)
-    return ir.FloatBits(int.from_bytes(struct.pack("<d", float(text)), "little"), 64)

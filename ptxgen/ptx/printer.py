@@ -19,6 +19,7 @@ def print_module(module: ir.Module) -> str:
         lines += ["", *(f"{_variable(variable)};" for variable in module.variables)]
     for function in module.functions:
         lines += ["", *_function(function)]
+    lines += [f".alias {name}, {function};" for name, function in module.aliases]
     return "\n".join(lines) + "\n"
 
 
@@ -42,6 +43,10 @@ def print_operand(operand: ir.Operand) -> str:
             return f"0f{bits:08X}" if width == 32 else f"0d{bits:016X}"
         case ir.Displaced(symbol, offset):
             return f"{symbol}+{offset}"
+        case ir.Generic(symbol, offset):
+            return f"generic({symbol})" + f"+{offset}" * bool(offset)
+        case ir.Masked(mask, value):
+            return f"0x{mask:X}({print_operand(value)})"
 
 
 def _comment(text: str) -> str:

@@ -13,9 +13,14 @@ _TOKEN = re.compile(
        | 0[xXfFdDbB][0-9A-Fa-f]+U?
        | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?
        | {_STRING}
+       | << | >>
        | \S""",
     re.VERBOSE | re.ASCII,
 )
+
+
+class CutOffError(PtxError):
+    """The text stops before its last statement or kernel does."""
 
 
 class Tokens:
@@ -41,7 +46,7 @@ class Tokens:
     def take(self) -> str:
         token = self.next
         if token == END:
-            raise PtxError("the text ends in the middle of a statement; is it cut off?", self.line)
+            raise CutOffError("the text ends in the middle of a statement; is it cut off?", self.line)
         self._at += 1
         self.next = self._tokens[self._at]
         return token
@@ -63,4 +68,7 @@ class Tokens:
 
     def unexpected(self, wanted: str) -> PtxError:
         found = "the end of the text" if self.next == END else ascii(self.next[:40])
+        # A cut may fall inside the last token.
+        if self._at >= len(self._tokens) - 2 and self.next not in ("}", ";"):
+            return CutOffError(f"expected {wanted}, found {found}; is it cut off?", self.line)
         return PtxError(f"expected {wanted}, found {found}", self.line)

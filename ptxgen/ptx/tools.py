@@ -68,6 +68,14 @@ def _assemble(ptxas: Path, ptx: str, arch: str) -> Assembly:
     return Assembly(cubin, arch, entries, tuple(re.findall(r"\(C75\d\d\).*", log)))
 
 
+def ptxas_log(ptx: str, arch: str, *options: str) -> tuple[bool, str]:
+    """Whether ptxas takes the text, and all that it says about it."""
+    with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8", newline="")
+        done = _finish(_require("ptxas"), "-v", f"-arch={arch}", *options, "kernel.ptx", "-o", "out.cubin", cwd=folder)
+    return done.returncode == 0, done.stdout + done.stderr
+
+
 def disassemble(cubin: bytes) -> str:
     with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
         Path(folder, "kernel.cubin").write_bytes(cubin)
@@ -92,12 +100,16 @@ def _require(name: str) -> Path:
     return tool
 
 
-def _run(tool: Path, *arguments: str, cwd: str | None = None) -> str:
+def _finish(tool: Path, *arguments: str, cwd: str | None) -> subprocess.CompletedProcess[str]:
     command = [str(tool.absolute()), *arguments]
     try:
-        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT_S)
+        return subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT_S)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolError(f"{tool} did not run to its end: {error}") from error
+
+
+def _run(tool: Path, *arguments: str, cwd: str | None = None) -> str:
+    done = _finish(tool, *arguments, cwd=cwd)
     if done.returncode != 0:
         raise ToolError(f"{tool.name} failed:\n{(done.stderr or done.stdout).strip()}")
     return done.stdout + done.stderr

@@ -6,6 +6,7 @@ from ptxgen.errors import InputError, PtxError
 from ptxgen.ptx import ir, tools
 from ptxgen.ptx.parser import parse_module, read_module
 from ptxgen.ptx.printer import print_module
+from ptxgen.ptx.tokens import CutOffError
 from ptxgen.spec import load_spec
 from tests.support import CONFIGS, corpus
 
@@ -81,10 +82,37 @@ def test_emitted_text_holds_the_instructions_that_were_built(path):
         ("[x-4+12]", ir.Address("x", 8)),
         ("[64]", ir.Address(None, 64)),
         ("%tid.x", "%tid.x"),
+        ("[x+4*(8+1)-2]", ir.Address("x", 34)),
+        ("1<<4|3&~1", 18),
+        ("-7/2", -3),
+        ("{a, b}|p", ir.Vector((ir.Vector(("a", "b")), "p"), "|")),
     ],
 )
 def test_operands(text, operand):
     assert body_of(f"op {text};") == (ir.Instruction("op", (operand,)),)
+
+
+def test_initializers_and_calls_survive_a_round_trip(ptxas):
+    module = parse_module(
+        HEAD
+        + """.pragma "nounroll";
+        .global .attribute(.managed) .align 4 .u32 table[2] = {1, 2};
+        .global .u64 pointers[2] = {generic(table)+4, table};
+        .global .u8 packed[2] = {0xFF(generic(table)), 0xFF00(generic(table)+4)};
+        .visible .func (.reg .b32 y) same(.reg .b32 x) { mov.b32 y, x; ret; }
+        .visible .func (.reg .b32 y) other(.reg .b32 x);
+        .alias other, same;
+        .entry k() {
+            .reg .b32 r; .reg .b64 f; mov.u64 f, same;
+            shape: .callprototype (.reg .b32 _) _ (.reg .b32 _);
+            call (r), f, (r), shape;
+        }"""
+    )
+    assert module.variables[1].initializer == ir.Vector((ir.Generic("table", 4), "table"))
+    assert module.variables[2].initializer.items[1] == ir.Masked(0xFF00, ir.Generic("table", 4))
+    assert module.aliases == (("other", "same"),)
+    assert parse_module(print_module(module)) == module
+    assert tools.assemble(print_module(module), "sm_80").entries.keys() == {"k"}
 
 
 def test_lines_are_counted_through_comments_and_debug_directives():
@@ -102,6 +130,8 @@ def test_lines_are_counted_through_comments_and_debug_directives():
         (HEAD + ".entry k() {\nadd a, b;", 5, "the end of the text"),
         (HEAD + ".entry k() {\nadd a, \u0663;}", 5, "expected an operand"),
         (HEAD + ".entry k() " + "{" * 5000, 4, "nested too deeply"),
+        (HEAD + ".entry k() {\nadd a, 1/0;}", 5, "divided by zero"),
+        (HEAD + ".entry k() {\nadd a, 0x10000000000000000;}", 5, "fits 64 bits"),
         (HEAD + ".section .debug {", 4, "cut off"),
     ],
 )
@@ -118,7 +148,7 @@ def test_text_cut_anywhere_gives_an_error_and_no_crash():
         + ".reg .b32 %r<2>;\nl: @p ld.v2 {a, b}, [s+4];\n}"
     )
     for end in range(text.index(".entry") + 1, len(text)):
-        with pytest.raises(PtxError):
+        with pytest.raises(CutOffError):
             parse_module(text[:end])
 
 
