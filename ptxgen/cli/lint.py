@@ -1,0 +1,84 @@
+from enum import StrEnum
+from os.path import isdir
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ptxgen.cli.common import CHECK_FAILED, Json, clear_errors, note, print_json
+from ptxgen.errors import InputError
+from ptxgen.files import printable
+
+if TYPE_CHECKING:
+    from ptxgen.lint import Source
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    GITHUB = "github"
+    SARIF = "sarif"
+
+
+def lint(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="PTX files, specs, or folders of them. The default is configs/."),
+    ] = None,
+    format_: Annotated[Format | None, typer.Option("--format", help="The default is text.")] = None,
+    as_json: Json = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    select: Annotated[list[str] | None, typer.Option(metavar="RULE,...", help="Check only these rules.")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="RULE,...", help="Leave these rules out.")] = None,
+    rule: Annotated[
+        str | None, typer.Option("--explain", metavar="RULE", help="Describe a rule, or list them with 'all'.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option("--target", help="The GPU architecture to emit specs and to assemble PTX for.")
+    ] = None,
+) -> None:
+    """Check PTX from any compiler, or what specs emit, without running it.
+
+    Example: ptxgen lint build/gemm.ptx configs --strict
+    """
+    from ptxgen import lint as linter
+    from ptxgen.lint.formats import FORMATS, skip_notes
+
+    chosen = format_ or (Format.JSON if as_json else Format.TEXT)
+    with clear_errors(chosen is Format.JSON):
+        if as_json and chosen is not Format.JSON:
+            raise InputError(f"--json and --format {chosen} ask for different things; give one")
+        if rule is not None:
+            manual = linter.explain(rule)
+            if chosen is Format.JSON:
+                print_json({"ok": True, "rule": rule, "text": manual})
+            else:
+                print(manual)
+            return
+        rules = linter.choose_rules(select or [], ignore or [])
+        report = linter.lint(_sources(paths or [], target), rules, strict)
+    for skipped in skip_notes(report):
+        note(printable(skipped))
+    print(FORMATS[chosen](report))
+    if not report.ok:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _sources(paths: list[Path], target: str | None) -> "list[Source]":
+    from ptxgen.lint import Source
+    from ptxgen.ptx.targets import get_target
+
+    wanted = None if target is None else get_target(target)
+    arch = wanted.name if wanted else None
+    # The generator takes longer to import than a PTX file takes to lint.
+    if paths and all(path.suffix.lower() == ".ptx" and not isdir(path) for path in paths):  # noqa: PTH112 (Path.is_dir can raise)
+        return [Source(path, arch=arch) for path in dict.fromkeys(paths)]
+
+    from ptxgen.spec.emit import emit
+    from ptxgen.spec.load import SPEC_SUFFIXES, find_specs, load_specs
+
+    found = find_specs(paths, (*SPEC_SUFFIXES, ".ptx"))
+    spec_paths = [path for path in found if path.suffix.lower() in SPEC_SUFFIXES]
+    specs = load_specs(spec_paths, check=lambda spec: spec.choose(wanted)) if spec_paths else []
+    emitted = {spec.path: emit(spec.name, spec.choose(wanted), spec.shapes).ptx for spec in specs}
+    return [Source(path, emitted.get(path), arch) for path in found]

@@ -1,0 +1,54 @@
+"""The facts of one file."""
+
+import re
+from functools import cached_property
+
+from ptxgen.errors import InputError, PtxError
+from ptxgen.lint.findings import Source
+from ptxgen.lint.model.assembly import Assembly, assemble
+from ptxgen.lint.model.kernel import KernelFacts, ModuleFacts
+from ptxgen.ptx import ir
+from ptxgen.ptx.parser import parse_module, read_text
+from ptxgen.ptx.tokens import CutOffError
+
+
+class FileFacts:
+    """A file that is not whole PTX is an `InputError`. One that is, but for its syntax, has a `syntax_error`."""
+
+    module: ir.Module  # only without a syntax error
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._text = read_text(source.path) if source.emitted is None else source.emitted
+        self.syntax_error: PtxError | None = None
+        if not re.search(r"\.(version|target|entry|func)\b", self._text):
+            raise InputError(f"{source.path}: this is not PTX: it has no .version and no kernel")
+        try:
+            self.module = parse_module(self._text)
+        except CutOffError as error:
+            raise InputError(f"{source.path}:{error.line}: {error.cause}") from error
+        except PtxError as error:
+            self.syntax_error = error
+        else:
+            if not self.module.functions and not self.module.variables:
+                raise InputError(f"{source.path}: nothing follows the header; is it cut off?")
+
+    @cached_property
+    def kernels(self) -> list[KernelFacts]:
+        shared = ModuleFacts(self.module)
+        return [KernelFacts(function, shared) for function in self.module.functions if function.body is not None]
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        if self.syntax_error is None:
+            return assemble(self._text, self._source.arch or self.module.target)
+        target = re.search(r"(?m)^[ \t]*\.target\s+(\w+)", self._text)
+        return assemble(self._text, self._source.arch or (target[1] if target else ""))
+
+    def line_of(self, function: str | None) -> int:
+        """Where a function starts, for a message that has no line of its own."""
+        return self._function_lines.get(function or "", 1)
+
+    @cached_property
+    def _function_lines(self) -> dict[str, int]:
+        return {} if self.syntax_error else {function.name: function.line for function in self.module.functions}

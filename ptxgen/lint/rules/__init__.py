@@ -1,0 +1,1 @@
+"""A rule to a file. The docstring of each is what `--explain` prints."""

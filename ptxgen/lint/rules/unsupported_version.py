@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from ptxgen.lint.findings import Severity
+from ptxgen.lint.isa.architectures import parse_architecture
+from ptxgen.lint.isa.availability import first_version
+from ptxgen.lint.model import FileFacts
+from ptxgen.lint.registry import Hit, Needs, file_rule
+from ptxgen.ptx.ir import Version
+
+
+@file_rule("unsupported-version", Severity.ERROR, Needs.MODULE)
+def unsupported_version(file: FileFacts) -> Iterator[Hit]:
+    """The file's `.version` is older than its target, an instruction or a special register.
+
+    Raise `.version`, which also raises the oldest driver that loads the file.
+    """
+    module = file.module
+
+    def message(name: str, needed: Version) -> str:
+        return "{} needs .version {}.{}, but the file has {}.{}".format(name, *needed, *module.version)
+
+    if (target := parse_architecture(module.target)) and (needed := target.first_version) and needed > module.version:
+        yield Hit(module.line, message(target.name, needed))
+    for kernel in file.kernels:
+        for name, ops in kernel.uses.items():
+            if (needed := first_version(name)) > module.version:
+                yield from (Hit(op.line, message(name, needed)) for op in ops)
