@@ -1,7 +1,7 @@
 """Typed registers, and arithmetic on them."""
 
 from collections.abc import Sequence
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, cast
 
 from ptxgen.builder.code import Code, literal
 from ptxgen.dtypes import DType, b16, b32, bf16, f16, f32, f64, pred, tf32, u32
@@ -249,8 +249,6 @@ def unpack(word: Value, dtype: DType) -> list[Value]:
 def _lower(code: Code, operand: Source) -> ir.Operand:
     if isinstance(operand, Value):
         return operand_name(code, operand)
-    if isinstance(operand, str | int | ir.FloatBits | ir.Address | ir.Vector | ir.Displaced):
-        return operand
-    if isinstance(operand, float):
-        return literal(operand, f32)
-    return ir.Vector(tuple(operand_name(code, item) for item in operand))
+    if isinstance(operand, list | tuple):
+        return ir.Vector(tuple(operand_name(code, item) for item in operand))
+    return literal(operand, f32) if isinstance(operand, float) else cast(ir.Operand, operand)

@@ -1,14 +1,16 @@
 """Reading one instruction's modifiers and operands. A modifier that no decoder asks for is an error."""
 
-import struct
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from ptxgen.dtypes import DTYPES, DType, pred
+from ptxgen.emulator.spaces import RANK_SHIFT, WINDOWS
+from ptxgen.emulator.specials import SPECIAL_REGISTERS
 from ptxgen.emulator.steps import Action, Step
-from ptxgen.emulator.symbols import SPECIAL_REGISTERS, Names, RegisterFile
+from ptxgen.emulator.symbols import Names, RegisterFile, number_bits
 from ptxgen.emulator.wave import Wave
 from ptxgen.errors import PtxError
 from ptxgen.plan.arrays import Array
@@ -36,6 +38,9 @@ class Site:
 
     def __init__(self, source: ir.Instruction, names: Names, file: RegisterFile) -> None:
         self.instruction, self.names, self.file = source, names, file
+        self.reads: list[int] = []  # the registers that it names
+        self.writes: list[int] = []
+        self.lent: list[int] = []  # those that stay in use after it
         parts = source.opcode.split(".")
         length = next((n for n in range(min(len(parts), 5), 0, -1) if ".".join(parts[:n]) in DECODERS), 0)
         self.name, self.modifiers = ".".join(parts[:length]), parts[length:]
@@ -72,6 +77,19 @@ class Site:
             raise self.unknown()
         return found
 
+    def space(self, *choices: str) -> str:
+        """A state space. Among the `choices`, "shared" also allows `shared::cta`, and "generic" allows none."""
+        spellings = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
+        found = self.optional(*choices, *(long for long, short in spellings.items() if short in choices))
+        if found is None and "generic" not in choices:
+            raise self.unknown()
+        return spellings.get(found or "", found or "generic")
+
+    def skip_cache_hint(self) -> None:
+        """Drop the operand of a cache policy, which changes no result."""
+        if self.flag("L2::cache_hint"):
+            self.instruction = replace(self.instruction, operands=self.instruction.operands[:-1])
+
     def dtype(self, choices: Collection[str]) -> DType:
         return DTYPES[self.one_of(*choices)]
 
@@ -103,6 +121,10 @@ class Site:
     def destination(self, operand: ir.Operand, bits: int, or_wider: bool = False) -> int:
         if operand == "_":
             return self.file.slot(("_", bits), bits)
+        self.writes.append(self._register(operand, bits, or_wider))
+        return self.writes[-1]
+
+    def _register(self, operand: ir.Operand, bits: int, or_wider: bool) -> int:
         found = self.names.register(operand, self.file) if isinstance(operand, str) else None
         if found is None:
             raise self.error(f"{print_operand(operand)} is not a declared register")
@@ -113,10 +135,11 @@ class Site:
     def source(self, operand: ir.Operand, dtype: DType, or_wider: bool = False) -> int:
         """The slot of a register, a literal, a special register or a variable's address."""
         if isinstance(operand, str) and self.width(operand):
-            return self.destination(operand, dtype.bits, or_wider)
+            self.reads.append(self._register(operand, dtype.bits, or_wider))
+            return self.reads[-1]
         if isinstance(operand, str) and operand in SPECIAL_REGISTERS:
             return self.file.slot((operand, dtype.bits), dtype.bits, SPECIAL_REGISTERS[operand])
-        return self.file.constant(self._literal(operand, dtype), dtype.bits)
+        return self._fixed(operand, dtype)
 
     def predicate(self, operand: ir.Operand) -> tuple[int, bool]:
         """A slot, and whether it is negated."""
@@ -129,7 +152,7 @@ class Site:
             raise self.error(f"{print_operand(operand)} must be a number")
         return operand
 
-    def address(self, operand: ir.Operand) -> Callable[[Wave], Array]:
+    def address(self, operand: ir.Operand, space: str) -> Callable[[Wave], Array]:
         """Computes the address for every lane."""
         if not isinstance(operand, ir.Address):
             raise self.error(f"{print_operand(operand)} must be an address in brackets")
@@ -137,8 +160,10 @@ class Site:
         bits = self.width(base) or 64
         if bits < 32:
             raise self.error(f"{base} is too narrow for an address")
+        variable = self.names.variable(operand.base or "") if space == "generic" and not self.width(base) else None
+        window = WINDOWS[variable.space] if variable else 0
         slot = self.source(base, DTYPES[f"u{bits}"])
-        offset = np.dtype(f"u{bits // 8}").type(operand.offset % (1 << bits))
+        offset = np.dtype(f"u{bits // 8}").type((operand.offset + window) % (1 << bits))
         if offset:
             return lambda wave: wave.decisive(slot, "an address") + offset
         return lambda wave: wave.decisive(slot, "an address")
@@ -149,20 +174,18 @@ class Site:
                 return names.labels[operand]
         raise self.error(f"there is no label {print_operand(operand)}")
 
-    def _literal(self, operand: ir.Operand, dtype: DType) -> int:
-        if isinstance(operand, int) and (dtype.kind != "float" or operand == 0):
-            return operand
-        if isinstance(operand, ir.FloatBits) and operand.width == dtype.bits:
-            return operand.bits
-        if isinstance(operand, ir.FloatBits) and dtype.name in ("f32", "f64"):
-            (value,) = struct.unpack(">f" if operand.width == 32 else ">d", operand.bits.to_bytes(operand.width // 8))
-            with np.errstate(over="ignore"):
-                return int(np.array(value).astype(dtype.array_name).view(f"u{dtype.size}"))
-        if operand == "WARP_SZ":
-            return 32
+    def _fixed(self, operand: ir.Operand, dtype: DType) -> int:
+        """The slot of a literal or of a variable's address."""
+        if (bits := 32 if operand == "WARP_SZ" else number_bits(operand, dtype)) is not None:
+            return self.file.constant(bits, dtype.bits)
         name, offset = (operand.symbol, operand.offset) if isinstance(operand, ir.Displaced) else (operand, 0)
-        if isinstance(name, str):
-            if variable := self.names.variable(name):
-                return variable.address + offset
+        if not isinstance(name, str):
+            raise self.error(f"{print_operand(operand)} cannot be a value of type .{dtype}")
+        variable = self.names.variable(name)
+        if variable is None:
             raise self.error(f"{name} is not declared, or is a special register that the emulator does not know")
-        raise self.error(f"{print_operand(operand)} cannot be a value of type .{dtype}")
+        address = variable.address + offset
+        if variable.space != "shared":
+            return self.file.constant(address, dtype.bits)
+        key = "shared", address, dtype.bits
+        return self.file.slot(key, dtype.bits, lambda wave: address + (wave.geometry.rank_of << RANK_SHIFT))

@@ -7,35 +7,46 @@ from functools import lru_cache
 
 import numpy as np
 
-from ptxgen.emulator.findings import Findings, Halt
+from ptxgen.emulator import tensor_maps
+from ptxgen.emulator.findings import Halt
 from ptxgen.emulator.global_memory import GlobalMemory
 from ptxgen.emulator.lanes import Geometry
-from ptxgen.emulator.limits import check_launch
-from ptxgen.emulator.ordering import Clock
+from ptxgen.emulator.limits import check_launch, cluster_shape, entry_registers
+from ptxgen.emulator.module_data import ModuleData
 from ptxgen.emulator.program import Program
 from ptxgen.emulator.scheduler import Scheduler
+from ptxgen.emulator.spaces import PARAM_SLOT
 from ptxgen.emulator.traffic import Traffic
 from ptxgen.emulator.wave import Context, Wave
 from ptxgen.errors import LaunchError, suggest
 from ptxgen.plan import Call
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Finding
+from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx import ir
 from ptxgen.ptx.parser import parse_module
-from ptxgen.ptx.targets import get_target
+from ptxgen.ptx.targets import Target, blocks_per_sm, get_target
 
-DEFAULT_BUDGET = 2_000_000
+DEFAULT_BUDGET, DEFAULT_SMS = 1_000_000, 132
 _WAVE_LANES = 4096  # enough to hide NumPy's cost per call, and few enough to stay in cache
-_WAVE_SHARED = 8 << 20
+_WAVE_BYTES = 8 << 20
+_FEWEST_REGISTERS = 32
 
 
 class Emulator:
-    """`budget` bounds the instructions that one wave of blocks may run. `traffic` collects counts by line."""
+    """Runs launches one after another, a wave of blocks at a time.
+
+    `budget` bounds the instructions that one wave may run, and `sms` how many blocks are resident to wait for each
+    other. `traffic` collects counts by line. Unless `strict`, the habits of production compilers are no findings.
+    """
 
     name = "emulator"
 
-    def __init__(self, budget: int = DEFAULT_BUDGET, traffic: Traffic | None = None) -> None:
-        self.memory, self.traffic, self._budget = GlobalMemory(), traffic, budget
+    def __init__(
+        self, budget: int = DEFAULT_BUDGET, traffic: Traffic | None = None, strict: bool = True, sms: int = DEFAULT_SMS
+    ) -> None:
+        self.memory, self.traffic = GlobalMemory(), traffic
+        self._budget, self._strict, self._sms = budget, strict, sms
 
     def allocate(self, name: str, size: int, read_only: bool = False) -> int:
         return self.memory.allocate(name, size, read_only)
@@ -55,32 +66,57 @@ class Emulator:
         return buffer.read(offset, size)[0]
 
     def run(self, ptx: str, calls: Sequence[Call]) -> list[Finding]:
-        """Stops after the first launch that has findings."""
+        """Every call is checked before any runs, and none runs after one that has findings."""
+        module = _module(ptx)
+        target = get_target(module.target)
         for call in calls:
-            if findings := self._launch(ptx, call):
+            check_launch(_program(ptx, call.entry), target, call)
+        ModuleData(module).load(self.memory)
+        for call in calls:
+            if findings := self._launch(_program(ptx, call.entry), target, call):
                 return findings
         return []
 
-    def _launch(self, ptx: str, call: Call) -> list[Finding]:
-        program = _program(ptx, call.entry)
-        check_launch(program, get_target(_module(ptx).target), call)
+    def _launch(self, program: Program, target: Target, call: Call) -> list[Finding]:
         parameters = bytearray(program.parameter_size)
         for placed, argument in zip(program.parameters, call.arguments, strict=True):
-            parameters[placed.address : placed.address + placed.size] = argument.to_bytes()
+            data = tensor_maps.encode(argument) if isinstance(argument, TensorMap) else argument.to_bytes()
+            parameters[placed.address : placed.address + placed.size] = data
+        self.memory.define(PARAM_SLOT, "the parameters", len(parameters), bytes(parameters), constant=True)
         for buffer in self.memory.buffers.values():
             buffer.begin_launch()
-        shared_size = program.static_shared + call.shared
-        context = Context(bytes(parameters), shared_size, self.memory, Clock(), Findings(), self.traffic)
+        context = Context(
+            parameters=bytes(parameters),
+            memory=self.memory,
+            shared_size=program.static_shared + call.shared,
+            dynamic_shared=call.shared,
+            local_size=program.local_size,
+            registers=entry_registers(program.kernel, call),
+            dependent=call.dependent,
+            strict=self._strict,
+            sms=self._sms,
+            traffic=self.traffic,
+        )
 
-        blocks, padded = math.prod(call.grid), Geometry(call.grid, call.block, 0, 1).padded
-        together = max(1, min(_WAVE_LANES // padded, _WAVE_SHARED // max(1, shared_size)))
+        one = Geometry(call.grid, call.block, cluster_shape(program.kernel, call), 0, 1)
+        clusters, together = math.prod(one.cluster_grid), self._wave_clusters(program, target, context, one)
         # Inactive lanes compute on whatever they hold, so NumPy's warnings mean nothing here.
         with np.errstate(all="ignore"), suppress(Halt):
-            for first in range(0, blocks, together):
-                geometry = Geometry(call.grid, call.block, first, min(together, blocks - first))
+            for first in range(0, clusters, together):
+                geometry = Geometry(one.grid, one.block, one.cluster, first, min(together, clusters - first))
                 with closing(Wave(geometry, program.file.slots, context)) as wave:
                     Scheduler(wave, program.steps, self._budget).run()
         return context.findings.to_list()
+
+    def _wave_clusters(self, program: Program, target: Target, context: Context, one: Geometry) -> int:
+        """Blocks that may wait for each other all run together, as far as they would be resident."""
+        if program.polls:
+            per_sm = blocks_per_sm(target, one.padded, context.registers or _FEWEST_REGISTERS, context.shared_size)
+            blocks = self._sms * max(1, per_sm)
+        else:
+            footprint = context.shared_size + one.padded * context.local_size
+            blocks = min(_WAVE_LANES // one.padded, _WAVE_BYTES // max(1, footprint))
+        return max(1, blocks // one.cluster_size)
 
 
 @lru_cache(maxsize=4)

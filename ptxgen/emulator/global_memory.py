@@ -2,15 +2,17 @@
 
 import numpy as np
 
+from ptxgen.emulator.ordering import Plane
 from ptxgen.emulator.races import RaceDetector
+from ptxgen.emulator.spaces import CONST_SLOT, FIRST_ALLOCATION_SLOT, SLOT_BITS
 from ptxgen.emulator.storage import UNWRITTEN, Storage
-from ptxgen.errors import DeviceError
+from ptxgen.errors import DeviceError, OutOfMemory
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import BUFFER_ALIGNMENT, POISON
 
-SLOT_BITS = 42  # of an address, that lie within one buffer's slot
 _PAGE_BITS = 14
-_PAGE = 1 << _PAGE_BITS
+PAGE = 1 << _PAGE_BITS
+MAX_SPAN = 1 << SLOT_BITS - 1
 MAX_RESIDENT = 1 << 30  # bytes of one buffer; its marks and stamps take several times as much
 # No more aligned than promised, and just below a multiple of 2^32, so that a lost carry shows.
 _START_IN_SLOT = (1 << 32) - BUFFER_ALIGNMENT
@@ -19,15 +21,24 @@ _START_IN_SLOT = (1 << 32) - BUFFER_ALIGNMENT
 class Buffer:
     def __init__(self, name: str, address: int, size: int, read_only: bool) -> None:
         self.name, self.address, self.size, self.read_only = name, address, size, read_only
+        self.is_constant = address >> SLOT_BITS <= CONST_SLOT
+        self._uses: set[bool] = set()  # of this launch and of the one before: True for a write, False for a read
+        self._earlier_uses: set[bool] = set()
         self.reset()
 
     def reset(self) -> None:
         self.storage = Storage(0)
-        self._frames = np.zeros(-(-self.size // _PAGE), np.int32)  # counted from 1; 0 is a page not yet touched
+        self._frames = np.zeros(-(-self.size // PAGE), np.int32)  # counted from 1; 0 is a page not yet touched
         self._resident = 0
 
     def begin_launch(self) -> None:
-        self.storage.races = None if self.read_only else RaceDetector(len(self.storage.data), one_block=False)
+        self.storage.races = None if self.read_only else RaceDetector(len(self.storage.data), False, Plane.GLOBAL_PROXY)
+        self._uses, self._earlier_uses = set(), self._uses
+
+    def note_use(self, writes: bool) -> bool:
+        """Returns whether it conflicts with what the launch before did."""
+        self._uses.add(writes)
+        return True in self._earlier_uses or (writes and bool(self._earlier_uses))
 
     def locate(self, offsets: Array) -> Array:
         """Where in the storage these offsets of the buffer are kept."""
@@ -36,11 +47,11 @@ class Buffer:
         if not frames.all():
             self._touch(np.unique(pages[frames == 0]))
             frames = self._frames[pages]
-        return np.asarray((frames.astype(np.int64) - 1) << _PAGE_BITS | offsets & _PAGE - 1)
+        return np.asarray((frames.astype(np.int64) - 1) << _PAGE_BITS | offsets & PAGE - 1)
 
     def offset_of(self, kept_at: int) -> int:
         page = int(np.argmax(self._frames == (kept_at >> _PAGE_BITS) + 1))
-        return page << _PAGE_BITS | kept_at & _PAGE - 1
+        return page << _PAGE_BITS | kept_at & PAGE - 1
 
     def write(self, start: int, data: Array, marks: Array | int = 0) -> None:
         for here, there in self._stretches(start, len(data)):
@@ -64,34 +75,42 @@ class Buffer:
         """`size` bytes from `start`, page by page: where they lie in a host array and in the storage."""
         if size == 0:
             return []
-        edges = np.unique(np.r_[start, np.arange(-(-start // _PAGE) * _PAGE, start + size, _PAGE), start + size])
+        edges = np.unique(np.r_[start, np.arange(-(-start // PAGE) * PAGE, start + size, PAGE), start + size])
         pieces = zip(edges[:-1].tolist(), edges[1:].tolist(), self.locate(edges[:-1]).tolist(), strict=True)
         return [(slice(low - start, high - start), slice(at, at + high - low)) for low, high, at in pieces]
 
     def _touch(self, pages: Array) -> None:
-        needed = (self._resident + len(pages)) * _PAGE
+        needed = (self._resident + len(pages)) * PAGE
         if needed > MAX_RESIDENT:
-            raise DeviceError(
+            raise OutOfMemory(
                 f"the emulator holds at most {MAX_RESIDENT >> 20} MiB of one buffer; {self.name} needs more"
             )
         self._frames[pages] = np.arange(self._resident, self._resident + len(pages)) + 1
         self._resident += len(pages)
         if needed > len(self.storage.data):
-            self.storage.grow(min(max(needed, 2 * len(self.storage.data)), len(self._frames) * _PAGE))
+            self.storage.grow(min(max(needed, 2 * len(self.storage.data)), len(self._frames) * PAGE))
 
 
 class GlobalMemory:
     def __init__(self) -> None:
         self.buffers: dict[int, Buffer] = {}  # by slot
-        self._slots = 0
+        self._slots = FIRST_ALLOCATION_SLOT
 
     def allocate(self, name: str, size: int, read_only: bool) -> int:
-        if size > 1 << SLOT_BITS - 1:
-            raise DeviceError(f"{name} spans {size:,} bytes; the emulator's limit is {1 << SLOT_BITS - 1:,}")
+        if size > MAX_SPAN:
+            raise DeviceError(f"{name} spans {size:,} bytes; the emulator's limit is {MAX_SPAN:,}")
         self._slots += 1
         address = self._slots << SLOT_BITS | _START_IN_SLOT
         self.buffers[self._slots] = Buffer(name, address, size, read_only)
         return address
+
+    def define(self, slot: int, name: str, size: int, data: bytes, constant: bool) -> None:
+        """A buffer of a module or of a launch: `data`, then zeros."""
+        buffer = self.buffers[slot] = Buffer(name, slot << SLOT_BITS, size, constant)
+        buffer.write(0, np.frombuffer(data.ljust(size, b"\0"), np.uint8))
+
+    def forget_variables(self) -> None:
+        self.buffers = {slot: buffer for slot, buffer in self.buffers.items() if slot > FIRST_ALLOCATION_SLOT}
 
     def free(self, address: int) -> None:
         if self.find(address, 0)[1]:

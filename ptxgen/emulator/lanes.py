@@ -1,26 +1,31 @@
 """The threads of a wave, and sets of them.
 
-A wave is as many whole blocks as run together. Its lanes are their threads in order, each block padded to whole warps.
+A wave is as many whole clusters as run together; without clusters, each block is one. Its lanes are their threads in
+order, each block padded to whole warps.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.plan import Triple
 
-WARP = 32
+WARP, WARPGROUP = 32, 128
+Index = TypeVar("Index", int, Array)
 
 
 @dataclass(frozen=True)
 class Geometry:
     grid: Triple
     block: Triple
-    first_block: int
-    blocks: int
+    cluster: Triple
+    first_cluster: int
+    clusters: int
 
     @cached_property
     def threads(self) -> int:
@@ -32,6 +37,23 @@ class Geometry:
         return -(-self.threads // WARP) * WARP
 
     @cached_property
+    def cluster_size(self) -> int:
+        return math.prod(self.cluster)
+
+    @cached_property
+    def cluster_lanes(self) -> int:
+        return self.cluster_size * self.padded
+
+    @cached_property
+    def cluster_grid(self) -> Triple:
+        x, y, z = (blocks // each for blocks, each in zip(self.grid, self.cluster, strict=True))
+        return x, y, z
+
+    @cached_property
+    def blocks(self) -> int:
+        return self.clusters * self.cluster_size
+
+    @cached_property
     def size(self) -> int:
         return self.blocks * self.padded
 
@@ -40,25 +62,53 @@ class Geometry:
         return np.arange(self.size)
 
     @cached_property
+    def cluster_of(self) -> Array:
+        """Each lane's cluster, counted through the whole grid."""
+        return np.asarray(self.first_cluster + self.lane_ids // self.cluster_lanes)
+
+    @cached_property
     def block_of(self) -> Array:
         """Each lane's block, counted from the wave's first."""
-        return self.lane_ids // self.padded
+        return np.asarray(self.lane_ids // self.padded)
+
+    @cached_property
+    def rank_of(self) -> Array:
+        return self.block_of % self.cluster_size
 
     @cached_property
     def thread_of(self) -> Array:
         return self.lane_ids % self.padded
 
-    def name(self, block: int, thread: int) -> str:
-        """Of a thread in any block of the grid."""
-        return f"block {_coordinates(block, self.grid)} thread {_coordinates(thread, self.block)}"
+    def block_index(self, cluster: Index, rank: Index, axis: int) -> Index:
+        first: Index = component(cluster, self.cluster_grid, axis) * self.cluster[axis]
+        return first + component(rank, self.cluster, axis)
+
+    def name(self, cluster: int, rank: int, thread: int) -> str:
+        """Of a thread anywhere in the grid."""
+        block = _shown([self.block_index(cluster, rank, axis) for axis in range(3)], self.grid)
+        return f"block {block} thread {_shown([component(thread, self.block, axis) for axis in range(3)], self.block)}"
 
     def name_lane(self, lane: int) -> str:
-        return self.name(self.first_block + lane // self.padded, lane % self.padded)
+        return self.name(int(self.cluster_of[lane]), int(self.rank_of[lane]), lane % self.padded)
 
 
-def _coordinates(index: int, shape: Triple) -> str:
-    x, y, z = index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
-    return str(x) if shape[1:] == (1, 1) else f"({x}, {y}, {z})"
+def component(index: Index, shape: Triple, axis: int) -> Index:
+    found: Index = index // math.prod(shape[:axis]) % shape[axis]
+    return found
+
+
+def _shown(coordinates: list[int], shape: Triple) -> str:
+    return str(coordinates[0] if shape[1:] == (1, 1) else tuple(coordinates))
+
+
+def grouped(lanes: Array, keys: Array) -> Iterator[tuple[int, Array]]:
+    """Each different key, with the lanes that have it."""
+    if keys.min() == keys.max():
+        yield int(keys[0]), lanes
+        return
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    yield from zip(distinct.tolist(), np.split(lanes[order], starts[1:]), strict=True)
 
 
 class Lanes:

@@ -2,11 +2,33 @@
 
 import math
 
-from ptxgen.emulator.ordering import MAX_BLOCKS
 from ptxgen.emulator.program import Program
+from ptxgen.emulator.stamps import MAX_CLUSTERS
 from ptxgen.errors import LaunchError
 from ptxgen.plan import Call
-from ptxgen.ptx.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, Target
+from ptxgen.plan.plan import Triple
+from ptxgen.plan.tensor_map import ALIGNMENT, SIZE, TensorMap
+from ptxgen.ptx import ir
+from ptxgen.ptx.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, Target, register_limit
+
+MAX_CLUSTER = 8  # blocks, without opting out of portability
+
+
+def _triple(kernel: ir.Function, directive: str) -> Triple | None:
+    given = kernel.directive(directive)
+    return (*given, 1, 1)[:3] if given else None  # type: ignore[return-value]
+
+
+def cluster_shape(kernel: ir.Function, call: Call) -> Triple:
+    return call.cluster or _triple(kernel, "reqnctapercluster") or (1, 1, 1)
+
+
+def entry_registers(kernel: ir.Function, call: Call) -> int | None:
+    """What each thread starts with, if the kernel says. If it does not, ptxas ignores `setmaxnreg`."""
+    threads, blocks = _triple(kernel, "reqntid") or _triple(kernel, "maxntid"), kernel.directive("minnctapersm")
+    limits = [*(kernel.directive("maxnreg") or ())]
+    limits += [register_limit(math.prod(threads) * max(1, blocks[0]))] if threads and blocks else []
+    return min(*limits, register_limit(math.prod(call.block))) if limits else None
 
 
 def check_launch(program: Program, target: Target, call: Call) -> None:
@@ -14,19 +36,44 @@ def check_launch(program: Program, target: Target, call: Call) -> None:
     for what, shape, limits in (("grid", call.grid, MAX_GRID), ("block", call.block, MAX_BLOCK)):
         if not all(0 < size <= limit for size, limit in zip(shape, limits, strict=True)):
             raise LaunchError(f"the {what} {shape} must lie between (1, 1, 1) and {limits}")
-    if math.prod(call.grid) > MAX_BLOCKS:
-        raise LaunchError(f"the emulator runs at most {MAX_BLOCKS:,} blocks, not {math.prod(call.grid):,}")
     most = min(MAX_THREADS, math.prod(kernel.directive("maxntid") or (MAX_THREADS,)))
     if threads > most:
         raise LaunchError(f"a block of {kernel.name} has at most {most} threads, not {threads}")
-    if (required := kernel.directive("reqntid")) and (*required, 1, 1)[:3] != call.block:
-        raise LaunchError(f"{kernel.name} requires a block of {(*required, 1, 1)[:3]}, not {call.block}")
+    if (required := _triple(kernel, "reqntid")) and required != call.block:
+        raise LaunchError(f"{kernel.name} requires a block of {required}, not {call.block}")
     if (shared := program.static_shared + call.shared) > target.shared_per_block:
         raise LaunchError(
             f"{shared:,} bytes of shared memory are more than {target.name}'s {target.shared_per_block:,}"
         )
+    _check_cluster(kernel, target, call)
+    _check_arguments(program, call)
+
+
+def _check_cluster(kernel: ir.Function, target: Target, call: Call) -> None:
+    cluster, required = cluster_shape(kernel, call), _triple(kernel, "reqnctapercluster")
+    size, most = math.prod(cluster), min((*(kernel.directive("maxclusterrank") or ()), MAX_CLUSTER))
+    if required and cluster != required:
+        raise LaunchError(f"{kernel.name} requires a cluster of {required}, not {cluster}")
+    if kernel.directive("explicitcluster") is not None and not (required or call.cluster):
+        raise LaunchError(f"{kernel.name} must be launched with a cluster")
+    if (size > 1 or call.dependent) and not target.has("clusters"):
+        raise LaunchError(f"{target.name} has neither clusters nor dependent launches")
+    if not 1 <= size <= most:
+        raise LaunchError(f"a cluster of {kernel.name} has 1 to {most} blocks, not {size}")
+    if any(blocks % each for blocks, each in zip(call.grid, cluster, strict=True)):
+        raise LaunchError(f"the cluster {cluster} does not divide the grid {call.grid}")
+    if (clusters := math.prod(call.grid) // size) > MAX_CLUSTERS:
+        raise LaunchError(f"the emulator runs at most {MAX_CLUSTERS:,} blocks or clusters, not {clusters:,}")
+
+
+def _check_arguments(program: Program, call: Call) -> None:
+    kernel = program.kernel
     if len(call.arguments) != len(kernel.params):
         raise LaunchError(f"{kernel.name} takes {len(kernel.params)} arguments, not {len(call.arguments)}")
     for param, placed, argument in zip(kernel.params, program.parameters, call.arguments, strict=True):
-        if (size := len(argument.to_bytes())) != placed.size:
+        if isinstance(argument, TensorMap):
+            argument.check()
+            if (param.align or 1) % ALIGNMENT:
+                raise LaunchError(f"the parameter {param.name} takes a tensor map, so it needs .align {ALIGNMENT}")
+        if (size := SIZE if isinstance(argument, TensorMap) else len(argument.to_bytes())) != placed.size:
             raise LaunchError(f"the parameter {param.name} has {placed.size} bytes, but its argument has {size}")

@@ -1,54 +1,44 @@
 """The one path by which a wave reaches memory. Every check on an access is made here."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxgen.emulator.global_memory import SLOT_BITS, Buffer, GlobalMemory
+from ptxgen.emulator.addressing import Addressing, Part
 from ptxgen.emulator.races import Access, Race, RaceDetector
-from ptxgen.emulator.storage import Storage
-from ptxgen.emulator.traffic import Traffic
+from ptxgen.emulator.stamps import LOAD, STORE, How, Manner
 from ptxgen.plan.arrays import Array
 
 if TYPE_CHECKING:
     from ptxgen.emulator.wave import Wave
 
-SHARED_START = 1024  # where a block's shared memory begins in sm_90 machine code
-# Completes an asynchronous access for the lanes that a mask over the wave selects.
-Completion = Callable[[Array], None]
-
-
-@dataclass(slots=True)
-class _Part:
-    """Those of an instruction's accesses that fall in one storage."""
-
-    storage: Storage
-    buffer: Buffer | None
-    chosen: Array | slice
-    access: Access
+# Completes a cp.async for the lanes that a mask over the wave selects: by their own wait, or through a unit.
+Completion = Callable[[Array, int | None], None]
 
 
 class Memory:
-    def __init__(self, wave: "Wave", device: GlobalMemory, shared_size: int, traffic: Traffic | None) -> None:
-        self._wave, self._device, self._traffic = wave, device, traffic
-        self._shared_size, self._shared_stride = shared_size, -(-shared_size // 128) * 128
-        self.shared = Storage(wave.geometry.blocks * self._shared_stride)
-        self.shared.races = RaceDetector(len(self.shared.data), one_block=True)
-        self._shared_base = wave.geometry.block_of * self._shared_stride
+    def __init__(self, wave: "Wave") -> None:
+        self._wave, self.addressing = wave, Addressing(wave)
 
     def load(
-        self, space: str, lanes: Array, addresses: Array, width: int, later: list[Completion] | None = None
+        self,
+        space: str,
+        lanes: Array,
+        addresses: Array,
+        width: int,
+        how: How = LOAD,
+        later: list[Completion] | None = None,
     ) -> tuple[Array, Array | None]:
         """A row of bytes for each lane, and their marks. With `later`, the read lasts until completed through it."""
         data, marks = np.empty((len(lanes), width), np.uint8), None
-        for part in self._resolve(space, lanes, addresses, width, "load" if later is None else "asynchronous read"):
+        for part in self.addressing.resolve(space, lanes, addresses, width, how, writes=False):
             storage, access = part.storage, part.access
             if storage.races:
                 self._report(part, storage.races.read(self._wave.order, access, later is not None))
                 if later is not None:
-                    later.append(self._completion(storage.races, access, writes=False))
+                    later.append(self._completion(storage.races, access, how, writes=False))
             data[part.chosen], found = storage.read(access.offsets, width)
             if found is not None and part.buffer:
                 self._uninitialized(part, found, "reads {}, which nothing has written")
@@ -57,6 +47,22 @@ class Memory:
                 marks[part.chosen] = found
         return data, marks
 
+    def load_prefixes(
+        self, lanes: Array, addresses: Array, width: int, counts: Array, how: How, later: list[Completion] | None = None
+    ) -> Array:
+        """From global memory, only the first `counts` bytes of each row. The rest are zeros."""
+        whole = counts == width
+        if whole.all():
+            return self.load("global", lanes, addresses, width, how, later)[0]
+        data = np.zeros((len(lanes), width), np.uint8)
+        data[whole] = self.load("global", lanes[whole], addresses[whole], width, how, later)[0]
+        if (cut := np.flatnonzero(~whole & (counts > 0))).size:
+            self.addressing.check_alignment("global", lanes[cut], addresses[cut], width)
+            rows, columns = np.nonzero(np.arange(width) < counts[cut, None])
+            wanted = addresses[cut[rows]] + columns.astype(addresses.dtype)
+            data[cut[rows], columns] = self.load("global", lanes[cut[rows]], wanted, 1, how, later)[0][:, 0]
+        return data
+
     def store(
         self,
         space: str,
@@ -64,77 +70,70 @@ class Memory:
         addresses: Array,
         data: Array,
         marks: Array | None,
+        how: How = STORE,
         later: list[Completion] | None = None,
     ) -> None:
         """With `later`, the bytes land now but no thread may touch them until the write is completed through it."""
-        width = data.shape[1]
-        for part in self._resolve(space, lanes, addresses, width, "store" if later is None else "asynchronous write"):
-            storage, access, values = part.storage, part.access, data[part.chosen]
-            own_marks = None if marks is None else marks[part.chosen]
-            if part.buffer and own_marks is not None:
-                self._uninitialized(part, own_marks, "stores to {} a value that comes from something never written")
-                own_marks = None
-            if storage.races is None:
-                self._wave.halt(
-                    "out-of-bounds", access.lanes[0], f"writes {self._place(part, access.offsets[0])}, an input"
-                )
-            changed = storage.peek(access.offsets, width) != values
-            self._report(part, storage.races.write(self._wave.order, access, changed, later is not None))
-            storage.write(access.offsets, values, own_marks)
-            self._check_collisions(part, storage.races, values)
-            if later is not None:
-                later.append(self._completion(storage.races, access, writes=True))
+        for part in self.addressing.resolve(space, lanes, addresses, data.shape[1], how, writes=True):
+            values = data[part.chosen]
+            self._write(part, values, None if marks is None else marks[part.chosen], later is not None)
+            if (races := part.storage.races) and how.manner != Manner.STRONG:
+                self._check_collisions(part, races, values)
+            if races and later is not None:
+                later.append(self._completion(races, part.access, how, writes=True))
 
-    def check_alignment(self, space: str, lanes: Array, addresses: Array, width: int) -> None:
-        if np.bitwise_or.reduce(addresses) & width - 1:
-            first = int(np.argmax(addresses % width != 0))
-            where = (
-                self._describe_global(int(addresses[first]))
-                if space == "global"
-                else f"{space} address {addresses[first]}"
-            )
-            self._wave.halt("misaligned", lanes[first], f"accesses {width} bytes at {where}, not a multiple of {width}")
+    def update(
+        self,
+        space: str,
+        lanes: Array,
+        addresses: Array,
+        width: int,
+        change: Callable[[Array, Array, Array], tuple[Array, Array]],
+        marks: Array | None,
+        how: How,
+    ) -> tuple[Array, Array | None]:
+        """An atomic read and write. `change` gets the accesses' positions, their offsets and the bytes there, and
+        gives what each of them saw and what is left at its place in the end. `marks` are the operands', by lane."""
+        seen, seen_marks = np.empty((len(lanes), width), np.uint8), None
+        for part in self.addressing.resolve(space, lanes, addresses, width, how, writes=True):
+            before, found = part.storage.read(part.access.offsets, width)
+            if found is not None and part.buffer:
+                self._uninitialized(part, found, "updates {}, which nothing has written")
+                found = None
+            if marks is not None:
+                spoiled = np.isin(part.access.offsets, part.access.offsets[marks[part.chosen]])
+                found = np.where(spoiled[:, None], np.uint8(0xFF), np.zeros_like(before) if found is None else found)
+            seen[part.chosen], after = change(np.arange(len(lanes))[part.chosen], part.access.offsets, before)
+            self._write(part, after, found, in_flight=False, always_changes=True)
+            if found is not None:
+                seen_marks = np.zeros_like(seen) if seen_marks is None else seen_marks
+                seen_marks[part.chosen] = found
+        return seen, seen_marks
 
-    def _resolve(self, space: str, lanes: Array, addresses: Array, width: int, action: str) -> Iterator[_Part]:
-        if not len(lanes):
-            return
-        wave, addresses = self._wave, addresses.astype(np.int64)
-        self.check_alignment(space, lanes, addresses, width)
-        stamps = wave.order.stamps(lanes, wave.line, action)
-        if space == "shared":
-            offsets = addresses - SHARED_START
-            if (first := _first_outside(offsets, self._shared_size - width)) is not None:
-                where = f"byte {offsets[first]} of shared memory, of which the block has {self._shared_size}"
-                self._wave.halt("out-of-bounds", lanes[first], f"accesses {width} bytes at {where}")
-            if self._traffic:
-                self._traffic.count_shared(wave.line, lanes, offsets, width)
-            yield _Part(
-                self.shared, None, slice(None), Access(lanes, offsets + self._shared_base[lanes], width, stamps)
-            )
-            return
-        slots = addresses >> SLOT_BITS
-        together = slots.min() == slots.max()
-        for slot in slots[:1] if together else np.unique(slots):
-            chosen = slice(None) if together else np.flatnonzero(slots == slot)
-            buffer, own = self._device.buffers.get(int(slot)), lanes[chosen]
-            offsets = addresses[chosen] - (buffer.address if buffer else 0)
-            first = _first_outside(offsets, buffer.size - width) if buffer else 0
-            if buffer is None or first is not None:
-                first = first or 0
-                where = self._describe_global(int(addresses[chosen][first]))
-                self._wave.halt("out-of-bounds", own[first], f"accesses {width} bytes at {where}")
-            if self._traffic:
-                self._traffic.count_global(wave.line, own, offsets)
-            yield _Part(buffer.storage, buffer, chosen, Access(own, buffer.locate(offsets), width, stamps[chosen]))
+    def _write(
+        self, part: Part, values: Array, marks: Array | None, in_flight: bool, always_changes: bool = False
+    ) -> None:
+        wave, storage, access = self._wave, part.storage, part.access
+        if part.buffer and part.buffer.read_only:
+            place = self.addressing.place(part, access.offsets[0])
+            wave.halt("out-of-bounds", access.lanes[0], f"writes {place}, which is read-only")
+        if part.buffer and marks is not None:
+            self._uninitialized(part, marks, "stores to {} a value that comes from something never written")
+            marks = None
+        changed = storage.peek(access.offsets, access.width) != values
+        wave.progress += bool(changed.any())
+        if storage.races:
+            self._report(part, storage.races.write(wave.order, access, changed | always_changes, in_flight))
+        storage.write(access.offsets, values, marks)
 
-    def _completion(self, races: RaceDetector, access: Access, writes: bool) -> Completion:
+    def _completion(self, races: RaceDetector, access: Access, how: How, writes: bool) -> Completion:
         order, line = self._wave.order, self._wave.line
 
-        def complete(lanes: Array) -> None:
+        def complete(lanes: Array, unit: int | None) -> None:
             done = lanes[access.lanes]
             if not done.any():
                 return
-            stamps = order.stamps(access.lanes[done], line, f"asynchronous {'write' if writes else 'read'}")
+            stamps = order.stamps(access.lanes[done], line, how if unit is None else replace(how, unit=unit))
             if writes:
                 races.finish_write(access, done, stamps)
             else:
@@ -142,7 +141,7 @@ class Memory:
 
         return complete
 
-    def _check_collisions(self, part: _Part, races: RaceDetector, values: Array) -> None:
+    def _check_collisions(self, part: Part, races: RaceDetector, values: Array) -> None:
         """Two lanes of one instruction may have stored different values to one place."""
         access = part.access
         lost = part.storage.peek(access.offsets, access.width) != values
@@ -151,34 +150,13 @@ class Memory:
             offset = int(access.offsets[first])
             self._report(part, Race(offset, int(access.stamps[first]), races.last_writer(offset)))
 
-    def _report(self, part: _Part, race: Race | None) -> None:
+    def _report(self, part: Part, race: Race | None) -> None:
         if race:
-            order = self._wave.order
-            accesses = f"{order.describe(race.later)} races with {order.describe(race.earlier)}"
-            missing = order.what_is_missing(race.earlier, race.later)
-            self._wave.findings.add(
-                "race", self._wave.line, f"{accesses}, at {self._place(part, race.offset)}: {missing}"
-            )
+            missing = "no fence.proxy.async lies between them" if race.unfenced else None
+            self._wave.report_race(race.earlier, race.later, self.addressing.place(part, race.offset), missing)
 
-    def _uninitialized(self, part: _Part, marks: Array, action: str) -> None:
+    def _uninitialized(self, part: Part, marks: Array, action: str) -> None:
         if marks.any():
             first = int(np.argmax(marks.any(axis=1)))
-            place = self._place(part, int(part.access.offsets[first]))
+            place = self.addressing.place(part, part.access.offsets[first])
             self._wave.report("uninitialized", part.access.lanes[first], action.replace("{}", place))
-
-    def _place(self, part: _Part, kept_at: int) -> str:
-        if part.buffer:
-            return f"byte {part.buffer.offset_of(int(kept_at))} of {part.buffer.name}"
-        return f"byte {kept_at % self._shared_stride} of shared memory"
-
-    def _describe_global(self, address: int) -> str:
-        buffer = self._device.buffers.get(address >> SLOT_BITS)
-        if buffer is None:
-            return f"address {address % 2**64:#x}, which is in no buffer"
-        return f"byte {address - buffer.address} of {buffer.name}, which has {buffer.size}"
-
-
-def _first_outside(offsets: Array, last: int) -> int | None:
-    if offsets.min() >= 0 and offsets.max() <= last:
-        return None
-    return int(np.argmax((offsets < 0) | (offsets > last)))

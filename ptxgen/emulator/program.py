@@ -1,14 +1,20 @@
-"""A kernel decoded once into steps."""
+"""A kernel decoded once into steps. The device functions that it calls are laid into it."""
 
 from collections.abc import Sequence
 
 from ptxgen.emulator import instructions  # noqa: F401 (registers the decoders)
 from ptxgen.emulator.decoding import Site
-from ptxgen.emulator.memory import SHARED_START
+from ptxgen.emulator.instructions.wgmma_registers import watch_registers
+from ptxgen.emulator.module_data import ModuleData
+from ptxgen.emulator.spaces import LOCAL_START, SHARED_START
 from ptxgen.emulator.steps import Step
-from ptxgen.emulator.symbols import Names, Placed, RegisterFile, size_of
+from ptxgen.emulator.symbols import Names, Placed, RegisterFile, aligned, size_of
 from ptxgen.errors import PtxError
 from ptxgen.ptx import ir
+
+MAX_INSTRUCTIONS = 1_000_000
+MAX_LOCAL = 512 << 10  # bytes to a thread, as on a GPU
+_RETURN = "return from here"  # a label that no PTX can spell
 
 
 class Program:
@@ -16,46 +22,70 @@ class Program:
         if module.address_size != 64 or kernel.body is None:
             raise PtxError("the emulator runs kernels with a body and 64-bit addresses", kernel.line)
         self.kernel, self.file = kernel, RegisterFile()
-        self.parameter_size = self.static_shared = 0
+        self.parameter_size = self.static_shared = self.local_size = 0
+        self._functions = {
+            each.name: each for each in module.functions if each.kind == "func" and each.body is not None
+        }
         self._dynamic: list[tuple[Names, ir.Variable]] = []
+        self._shared: dict[int, Placed] = {}  # a function's shared variables are the same at every call
         self._sites: list[tuple[ir.Instruction, Names]] = []
 
-        outermost = Names(None)
-        used = {name for source in ir.instructions(kernel.body) for name in _names(source.operands)}
-        for variable in (*(each for each in module.variables if each.name in used), *kernel.params):
-            self._declare(variable, outermost)
-        self.parameters = [outermost.variables[param.name] for param in kernel.params]
-        self._collect(kernel.body, Names(outermost))
+        self._module = Names(None, variables=dict(ModuleData(module).placed))
+        parameters = Names(self._module)
+        for param in kernel.params:
+            size, alignment = size_of(param)
+            start = aligned(self.parameter_size, alignment)
+            parameters.variables[param.name], self.parameter_size = Placed("param", start, size), start + size
+        self.parameters = list(parameters.variables.values())
+        self._collect(kernel.body, Names(parameters), stack=0, callers=())
+
+        used = {name for source, _ in self._sites for name in _names(source.operands)}
+        for variable in module.variables:
+            if variable.space == "shared" and variable.name in used:
+                self._declare_shared(variable, self._module)
         # Dynamic shared memory follows the static at its declared alignment, and the padding counts.
         for _, variable in self._dynamic:
-            self.static_shared = _aligned(self.static_shared, size_of(variable)[1])
+            self.static_shared = aligned(self.static_shared, size_of(variable)[1])
         for names, variable in self._dynamic:
             names.variables[variable.name] = Placed("shared", SHARED_START + self.static_shared, 0)
         self.steps = self._decode()
+        self.polls = any(step.polls for step in self.steps)
 
-    def _declare(self, variable: ir.Variable, names: Names) -> None:
+    def _declare_shared(self, variable: ir.Variable, names: Names) -> None:
+        if variable.linkage == "extern":
+            self._dynamic.append((names, variable))
+            return
+        if id(variable) not in self._shared:
+            size, alignment = size_of(variable)
+            start = aligned(self.static_shared, alignment)
+            self._shared[id(variable)], self.static_shared = Placed("shared", SHARED_START + start, size), start + size
+        names.variables[variable.name] = self._shared[id(variable)]
+
+    def _declare(self, variable: ir.Variable, names: Names, stack: int) -> int:
+        """Returns how much of the thread's stack is then in use. A call's parameters live there too."""
         if variable.space == "reg":
             names.declare(variable)
-            return
-        size, alignment = size_of(variable)
-        if variable.space == "shared" and variable.linkage == "extern":
-            self._dynamic.append((names, variable))
         elif variable.space == "shared":
-            start = _aligned(self.static_shared, alignment)
-            names.variables[variable.name], self.static_shared = (
-                Placed("shared", SHARED_START + start, size),
-                start + size,
-            )
-        elif variable.space == "param" and names.outer is None:
-            start = _aligned(self.parameter_size, alignment)
-            names.variables[variable.name], self.parameter_size = Placed("param", start, size), start + size
+            self._declare_shared(variable, names)
+        elif variable.space in ("local", "param"):
+            size, alignment = size_of(variable)
+            start = aligned(LOCAL_START + stack, max(alignment, min(size & -size, 16)))
+            names.variables[variable.name], stack = Placed("local", start, size), start + size - LOCAL_START
+            self.local_size = max(self.local_size, stack)
+            if stack > MAX_LOCAL:
+                raise PtxError(f"a thread has at most {MAX_LOCAL:,} bytes of local memory", variable.line)
         else:
-            raise PtxError(f"the emulator does not know .{variable.space} variables ({variable.name})", variable.line)
+            raise PtxError(f"the emulator knows .{variable.space} variables only outside functions", variable.line)
+        return stack
 
-    def _collect(self, body: Sequence[ir.Statement], names: Names) -> None:
+    def _collect(self, body: Sequence[ir.Statement], names: Names, stack: int, callers: tuple[str, ...]) -> None:
         label = ""
         for statement in body:
             match statement:
+                case ir.Instruction(opcode) if opcode in ("call", "call.uni"):
+                    self._inline(statement, names, stack, callers)
+                case ir.Instruction(opcode) if opcode in ("ret", "ret.uni") and callers:
+                    self._sites.append((ir.Instruction("bra", (_RETURN,), statement.guard, statement.line), names))
                 case ir.Instruction():
                     self._sites.append((statement, names))
                 case ir.Label(label, line):
@@ -65,17 +95,46 @@ class Program:
                 case ir.Directive("branchtargets", targets):
                     names.target_lists[label] = tuple(map(str, targets))
                 case ir.Variable():
-                    self._declare(statement, names)
+                    stack = self._declare(statement, names, stack)
                 case ir.Scope(nested):
-                    self._collect(nested, Names(names))
+                    self._collect(nested, Names(names), stack, callers)
+
+    def _inline(self, call: ir.Instruction, names: Names, stack: int, callers: tuple[str, ...]) -> None:
+        name = next((operand for operand in call.operands if isinstance(operand, str)), "")
+        if name == "__assertfail":
+            self._sites.append((ir.Instruction("trap", (), call.guard, call.line), names))
+            return
+        function = self._functions.get(name)
+        if function is None or function.body is None or name in callers or len(self._sites) > MAX_INSTRUCTIONS:
+            kinds = "indirect or recursive calls, or calls to functions with no body here"
+            raise PtxError(f"the emulator cannot call {name}: it does not know {kinds}", call.line)
+
+        given = [item for operand in call.operands if isinstance(operand, ir.Vector) for item in operand.items]
+        if len(given) != len(function.results) + len(function.params):
+            raise PtxError(
+                f"{name} has {len(function.results)} results and {len(function.params)} parameters", call.line
+            )
+        frame, after = Names(self._module), Names(names)
+        for formal, actual in zip((*function.results, *function.params), given, strict=True):
+            placed = names.variable(actual) if isinstance(actual, str) else None
+            if formal.space != "param" or placed is None:
+                raise PtxError(f"the emulator passes {name}'s arguments only in .param variables", call.line)
+            frame.variables[formal.name] = placed
+        if call.guard:
+            skip = call.guard[1:] if call.guard.startswith("!") else f"!{call.guard}"
+            self._sites.append((ir.Instruction("bra", (_RETURN,), skip, call.line), after))
+        self._collect(function.body, Names(frame), stack, (*callers, name))
+        frame.labels[_RETURN] = after.labels[_RETURN] = len(self._sites)
 
     def _decode(self) -> list[Step]:
         steps: list[Step] = []
         starts = []  # each instruction's first step
+        acting: list[tuple[Site, Step]] = []
         for index, (source, names) in enumerate(self._sites):
             site = Site(source, names, self.file)
             decoded = site.decode()
             own = [Step(decoded)] if callable(decoded) else [decoded] if isinstance(decoded, Step) else list(decoded)
+            acting.append((site, own[0]))
             if source.guard:
                 guard, negated = site.predicate(source.guard)
                 if len(own) > 1 or own[0].gate:  # lanes that skip a gate do not wait at it
@@ -90,11 +149,8 @@ class Program:
         for step in steps:
             if step.targets:
                 step.targets = tuple(starts[target] for target in step.targets)
+        watch_registers(acting)
         return [*steps, Step(exits=True, line=steps[-1].line if steps else self.kernel.line)]
-
-
-def _aligned(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment
 
 
 def _names(operands: Sequence[ir.Operand]) -> list[str]:

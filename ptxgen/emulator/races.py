@@ -4,11 +4,13 @@ Each cell keeps the stamp of its last write. Cells start at 16 bytes and are spl
 Reads go into a log, which is searched only when a write meets a cell that may have an unordered reader.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ptxgen.emulator.ordering import IN_FLIGHT, TIME_SHIFT, Ordering, agent_of
+from ptxgen.emulator.ordering import Ordering, Plane
+from ptxgen.emulator.stamps import AGENT, BY_UNIT, IN_FLIGHT, Manner, time_of
 from ptxgen.plan.arrays import Array
 
 _WIDEST_CELL = 16
@@ -23,9 +25,16 @@ class Access:
     offsets: Array
     width: int
     stamps: Array
+    manner: Manner = Manner.PLAIN
+    _span: tuple[int, int] | None = None
 
     def subset(self, chosen: Array) -> "Access":
-        return Access(self.lanes[chosen], self.offsets[chosen], self.width, self.stamps[chosen])
+        return Access(self.lanes[chosen], self.offsets[chosen], self.width, self.stamps[chosen], self.manner)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        self._span = self._span or (int(self.offsets.min()), int(self.offsets.max()) + self.width)
+        return self._span
 
 
 @dataclass(frozen=True)
@@ -33,19 +42,21 @@ class Race:
     offset: int
     earlier: int  # stamps
     later: int
+    unfenced: bool = False  # they are ordered, but no proxy fence lies between them
 
 
 class RaceDetector:
-    """With `one_block`, a single block can reach each byte, so that block's barriers settle all earlier accesses."""
+    """With `one_block`, a single block can reach each byte, so that block's barriers settle its threads' accesses."""
 
-    def __init__(self, size: int, one_block: bool) -> None:
-        self._one_block = one_block
+    def __init__(self, size: int, one_block: bool, proxy: Plane) -> None:
+        self._one_block, self._proxy = one_block, proxy
         self._cell = _WIDEST_CELL
         self._writes = np.zeros(size // _WIDEST_CELL, np.int64)
         self._latest_read = np.zeros(size // _WIDEST_CELL, np.int64)
         self._log: list[Access] = []
         self._logged, self._log_limit = 0, _LOG_LIMIT
         self._reads_in_flight: list[Access] = []
+        self._units_have_read = False
 
     def grow(self, size: int) -> None:
         self._writes = np.pad(self._writes, (0, size // self._cell - len(self._writes)))
@@ -53,7 +64,10 @@ class RaceDetector:
 
     def read(self, order: Ordering, access: Access, in_flight: bool = False) -> Race | None:
         stamps = self._last_writes(access)
-        race = self._first_unordered(order, access, stamps, self._unsettled(order, access, stamps))
+        if access.manner == Manner.PROXY:
+            race = self._first_unordered(order, access, stamps, stamps > 0, through_proxy=True)
+        else:
+            race = self._first_unordered(order, access, stamps, self._unsettled(order, access, stamps))
         if in_flight:
             self._reads_in_flight.append(access)
         else:
@@ -64,19 +78,19 @@ class RaceDetector:
         """`changed` tells, for each byte, whether it gets a new value: stores of one value do not race."""
         if access.width < self._cell:
             self._writes, self._cell = np.repeat(self._writes, self._cell // access.width), access.width
-        stamps = self._last_writes(access)
+        stamps, own = self._last_writes(access), access.stamps | IN_FLIGHT if in_flight else access.stamps
         suspects = self._unsettled(order, access, stamps)
         if suspects.any():
-            suspects &= changed.reshape(*stamps.shape, -1).any(axis=2) | ((stamps >= IN_FLIGHT) != in_flight)
+            suspects &= changed.reshape(*stamps.shape, -1).any(axis=2) | ((stamps ^ own[0]) >= BY_UNIT)
         race = self._first_unordered(order, access, stamps, suspects)
-        self._stamp(access, (access.stamps | IN_FLIGHT if in_flight else access.stamps)[:, None])
+        self._stamp(access, own[:, None])
         latest = self._latest_read[access.offsets // _WIDEST_CELL, None]
         if self._reads_in_flight or self._unsettled(order, access, latest).any():
             race = self._overtaken_read(order, access) or race
         return race
 
     def finish_write(self, access: Access, done: Array, stamps: Array) -> None:
-        """The lanes `done` of an asynchronous write have waited for it, at `stamps`."""
+        """The lanes `done` of a cp.async have finished it, at `stamps`."""
         finished = access.subset(done)
         current = self._last_writes(finished)
         self._stamp(finished, np.where(current == (finished.stamps | IN_FLIGHT)[:, None], stamps[:, None], current))
@@ -90,9 +104,10 @@ class RaceDetector:
     def last_writer(self, offset: int) -> int:
         return int(self._writes[offset // self._cell])
 
-    def forget_reads(self) -> None:
-        """Every logged read is settled."""
-        self._log, self._logged = [], 0
+    def settle(self) -> None:
+        """Every block has passed a barrier."""
+        if self._one_block and not self._units_have_read:
+            self._log, self._logged = [], 0
 
     def _last_writes(self, access: Access) -> Array:
         """A row of stamps for each lane."""
@@ -105,30 +120,42 @@ class RaceDetector:
     def _unsettled(self, order: Ordering, access: Access, stamps: Array) -> Array:
         return np.asarray(stamps > (order.floor[access.lanes, None] if self._one_block else 0))
 
-    def _first_unordered(self, order: Ordering, access: Access, stamps: Array, suspects: Array) -> Race | None:
+    def _first_unordered(
+        self, order: Ordering, access: Access, stamps: Array, suspects: Array, through_proxy: bool = False
+    ) -> Race | None:
         if not suspects.any():
             return None
         rows, earlier = np.nonzero(suspects)[0], stamps[suspects]
-        ordered = order.follows(access.lanes[rows], earlier)
-        if ordered.all():
+        fine = ordered = order.may_follow(access.lanes[rows], earlier, access.manner)
+        if through_proxy:
+            fine = ordered & order.is_visible_to_proxy(access.lanes[rows], earlier, self._proxy)
+        if fine.all():
             return None
-        first = int(np.argmin(ordered))
-        return Race(int(access.offsets[rows[first]]), int(earlier[first]), int(access.stamps[rows[first]]))
+        first = int(np.argmin(fine))
+        row = rows[first]
+        return Race(int(access.offsets[row]), int(earlier[first]), int(access.stamps[row]), bool(ordered[first]))
 
     def _log_read(self, order: Ordering, access: Access) -> None:
-        self._latest_read[access.offsets // _WIDEST_CELL] = access.stamps
+        cells = access.offsets // _WIDEST_CELL
+        self._units_have_read |= bool(access.stamps[0] & BY_UNIT)
+        self._latest_read[cells] = (
+            np.maximum(self._latest_read[cells], access.stamps) if self._units_have_read else access.stamps
+        )
         self._log.append(access)
         self._logged += len(access.lanes)
         if self._logged > self._log_limit:
-            self._log = [_newest_of_each(reads) for reads in self._merged_log(order)]
-            self._logged = sum(len(reads.lanes) for reads in self._log)
+            self._set_log([_newest_of_each(reads) for reads in self._merged(order, self._log)])
             self._log_limit = max(_LOG_LIMIT, 2 * self._logged)
 
-    def _merged_log(self, order: Ordering) -> list[Access]:
+    def _set_log(self, log: Sequence[Access]) -> None:
+        self._log = [reads for reads in log if len(reads.lanes)]
+        self._logged = sum(len(reads.lanes) for reads in self._log)
+
+    def _merged(self, order: Ordering, log: Sequence[Access]) -> list[Access]:
         """One entry to a width, without the reads that a barrier has settled."""
         merged = []
-        for width in sorted({reads.width for reads in self._log}):
-            parts = [(reads.lanes, reads.offsets, reads.stamps) for reads in self._log if reads.width == width]
+        for width in sorted({reads.width for reads in log}):
+            parts = [(reads.lanes, reads.offsets, reads.stamps) for reads in log if reads.width == width]
             lanes, offsets, stamps = (np.concatenate(column) for column in zip(*parts, strict=True))
             reads = Access(lanes, offsets, width, stamps)
             merged.append(reads.subset(stamps > order.floor[lanes]) if self._one_block else reads)
@@ -136,26 +163,31 @@ class RaceDetector:
 
     def _overtaken_read(self, order: Ordering, write: Access) -> Race | None:
         """Check the write just stamped against the reads of its cells, and drop the reads that it replaces."""
-        now, race, kept = int(write.stamps[0]) >> TIME_SHIFT, None, []
+        now, (low, high), race = time_of(write.stamps[:1]), write.span, None
+        near, kept = list[Access](), list[Access]()
+        for reads in self._log:
+            (near if reads.span[0] < high and low < reads.span[1] else kept).append(reads)
         flying = [reads.subset(reads.stamps != 0) for reads in self._reads_in_flight]
-        for reads in (*self._merged_log(order), *flying):
-            writers = self._last_writes(reads) & ~IN_FLIGHT
-            hit = writers >> TIME_SHIFT == now
+        for reads in (*self._merged(order, near), *flying):
+            writers = self._last_writes(reads)
+            hit = time_of(writers) == now
             rows, later = np.nonzero(hit)[0], writers[hit]
             earlier = reads.stamps[rows] | (IN_FLIGHT if reads in flying else 0)
-            ordered = order.follows(order.lanes_of(later), earlier)
+            # A unit writes for one thread at a time.
+            lanes = write.lanes[:1].repeat(len(later)) if write.stamps[0] & BY_UNIT else order.lanes_of(later)
+            ordered = order.may_follow(lanes, earlier, write.manner)
             if race is None and not ordered.all():
                 first = int(np.argmin(ordered))
                 race = Race(int(reads.offsets[rows[first]]), int(earlier[first]), int(later[first]))
             if reads not in flying:
-                kept.append(reads.subset(writers.min(axis=1) < reads.stamps))
-        self._log, self._logged = kept, sum(len(reads.lanes) for reads in kept)
+                kept.append(reads.subset(time_of(writers).min(axis=1) < time_of(reads.stamps)))
+        self._set_log(kept)
         return race
 
 
 def _newest_of_each(reads: Access) -> Access:
-    """Only the last read of each place by each thread matters."""
-    agents = agent_of(reads.stamps)
+    """Only the last read of each place by each agent matters."""
+    agents = reads.stamps & AGENT
     order = np.lexsort((reads.stamps, agents, reads.offsets))
     last = (np.diff(reads.offsets[order], append=-1) != 0) | (np.diff(agents[order], append=-1) != 0)
     return reads.subset(order[last])

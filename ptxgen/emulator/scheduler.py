@@ -5,24 +5,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from ptxgen.emulator.lanes import Lanes
-from ptxgen.emulator.steps import Step
+from ptxgen.emulator.steps import Gate, Step
 from ptxgen.emulator.wave import Wave
+from ptxgen.plan.arrays import Array
+
+_WAITS_TOLD = 3
+_MOST_TIMEOUTS = 200  # in a row with nothing else happening, for a wait loop that counts its tries
 
 
 class Scheduler:
     def __init__(self, wave: Wave, steps: Sequence[Step], budget: int) -> None:
         self._wave, self._steps, self._budget = wave, steps, budget
-        self._executed = 0
         self._ready: dict[int, Lanes] = {0: wave.live}
         self._waiting: dict[int, Lanes] = {}  # at gates
+        self._polling: dict[int, Lanes] = {}  # at the head of a loop that reads a flag: the others go first
+        self._last_stall: tuple[int, dict[int, int], list[Array]] | None = None
+        self._timeouts = 0
 
     def run(self) -> None:
-        while self._ready or self._waiting:
+        while self._ready or self._waiting or self._polling:
             if self._ready:
                 at = min(self._ready)
                 self._run_from(at, self._ready.pop(at))
-            else:
-                self._wake()
+            elif not self._wake():
+                self._stall()
 
     def _run_from(self, at: int, group: Lanes) -> None:
         """Until the group ends, splits, has to wait, or jumps while others are ready."""
@@ -32,9 +38,9 @@ class Scheduler:
                 group |= ready.pop(at)
             step = steps[at]
             wave.line, wave.group, wave.active = step.line, group, group
-            self._executed += 1
+            wave.executed += 1
             if step.gate:
-                group = self._pass_gate(at, group)
+                group = self._pass_gate(at, step.gate, group)
                 if not group.count:
                     return
             active = group
@@ -47,36 +53,32 @@ class Scheduler:
                 step.action(wave)
             elif step.targets or step.exits:
                 self._check_budget(active)
-                if active is group and len(step.targets) == 1 and not ready:
+                if active is group and len(step.targets) == 1 and not ready and not wave.polled:
                     at = step.targets[0]
                     continue
-                self._schedule(at + 1, group.without(active))
-                self._leave(step, active)
+                _add(ready, at + 1, group.without(active))
+                self._leave(at, step, active)
                 return
             at += 1
 
-    def _leave(self, step: Step, lanes: Lanes) -> None:
+    def _leave(self, at: int, step: Step, lanes: Lanes) -> None:
         wave = self._wave
         if step.exits:
-            wave.live = wave.live.without(lanes)
+            wave.exit(lanes)
         elif step.selector is None:
-            self._schedule(step.targets[0], lanes)
+            polling = wave.polled and step.targets[0] <= at
+            wave.polled &= not polling
+            _add(self._polling if polling else self._ready, step.targets[0], lanes)
         else:
             choice = wave.decisive(step.selector, "a branch target")
             if (beyond := lanes.where(choice >= len(step.targets))).count:
-                wave.halt(
-                    "out-of-bounds", beyond.ids[0], f"picks target {choice[beyond.ids[0]]} of {len(step.targets)}"
-                )
+                lane = beyond.ids[0]
+                wave.halt("out-of-bounds", lane, f"picks target {choice[lane]} of {len(step.targets)}")
             for index in np.unique(lanes.pick(choice)):
-                self._schedule(step.targets[index], lanes.where(choice == index))
+                _add(self._ready, step.targets[index], lanes.where(choice == index))
 
-    def _schedule(self, at: int, lanes: Lanes) -> None:
-        if lanes.count:
-            self._ready[at] = self._ready[at] | lanes if at in self._ready else lanes
-
-    def _pass_gate(self, at: int, group: Lanes) -> Lanes:
-        wave, gate = self._wave, self._steps[at].gate
-        assert gate
+    def _pass_gate(self, at: int, gate: Gate, group: Lanes) -> Lanes:
+        wave = self._wave
         if at in self._waiting:
             wave.group = wave.active = group = group | self._waiting.pop(at)
         passing = gate.passing(wave)
@@ -85,23 +87,68 @@ class Scheduler:
             wave.group = wave.active = group = through
         return group
 
-    def _wake(self) -> None:
-        """Nothing is ready: release lanes whose gate has opened since, or find that none ever will."""
+    def _gates(self) -> list[tuple[int, Gate]]:
+        return [(at, gate) for at in sorted(self._waiting) if (gate := self._steps[at].gate)]
+
+    def _focus(self, at: int, lanes: Lanes) -> Wave:
         wave = self._wave
-        gates = [(gate, at) for at in sorted(self._waiting) if (gate := self._steps[at].gate)]
-        for gate, at in gates:
-            wave.line, wave.group, wave.active = self._steps[at].line, self._waiting[at], self._waiting[at]
-            passing = gate.passing(wave)
-            if passing is None or (passing & wave.active.mask).any():
+        wave.line, wave.group, wave.active = self._steps[at].line, lanes, lanes
+        return wave
+
+    def _wake(self) -> bool:
+        """Release the lanes whose gate has opened since they came to it."""
+        for at, gate in self._gates():
+            passing = gate.passing(self._focus(at, self._waiting[at]))
+            if passing is None or (passing & self._waiting[at].mask).any():
                 self._ready[at] = self._waiting.pop(at)
-        if not self._ready:
-            gate, at = min(gates, key=lambda waiting: waiting[0].rank)
-            wave.line, wave.group, wave.active = self._steps[at].line, self._waiting[at], self._waiting[at]
-            lane = int(wave.active.ids[0])
-            kind, reason = gate.stuck(wave, lane)
-            wave.halt(kind, lane, reason)
+        return bool(self._ready)
+
+    def _stall(self) -> None:
+        """No gate opens. Pollers get another turn and timed waits give up, until that changes nothing at all."""
+        wave, timed = self._wave, [at for at, gate in self._gates() if gate.times_out]
+        places = {at: lanes.count for at, lanes in (self._waiting | self._polling).items()}
+        idle = self._last_stall is not None and self._last_stall[0] == wave.progress
+        self._timeouts = self._timeouts + bool(timed and not self._polling) if idle else 0
+        if idle and self._last_stall and self._last_stall[1] == places:
+            pairs = zip(self._last_stall[2], wave.registers, strict=True)
+            idle = all(old is new or np.array_equal(old, new) for old, new in pairs)
+        else:
+            idle = False
+        if idle or self._timeouts > _MOST_TIMEOUTS or not (timed or self._polling):
+            self._give_up()
+        self._last_stall = wave.progress, places, list(wave.registers)
+        self._ready.update(self._polling)
+        self._polling.clear()
+        for at in timed:
+            action, lanes = self._steps[at].action, self._waiting.pop(at)
+            assert action
+            action(self._focus(at, lanes))
+            _add(self._ready, at + 1, lanes)
+
+    def _give_up(self) -> None:
+        gates = sorted(self._gates(), key=lambda waiting: waiting[1].rank)
+        if self._polling:
+            at = min(self._polling)
+            message = (
+                "loops on a value that no running thread will change; is it waiting for a block that is not resident?"
+            )
+            self._focus(at, self._polling[at]).halt("deadlock", self._polling[at].ids[0], message)
+        # Any of the waits may be the cause, so the first few are all told.
+        stuck = []
+        for at, gate in gates[:_WAITS_TOLD]:
+            lane = int(self._waiting[at].ids[0])
+            stuck.append((self._steps[at].line, lane, *gate.stuck(self._focus(at, self._waiting[at]), lane)))
+        wave, (line, lane, kind, reason) = self._wave, stuck[0]
+        others = (f". On line {line}, {wave.geometry.name_lane(lane)} {why}" for line, lane, _, why in stuck[1:])
+        wave.line = line
+        wave.halt(kind, lane, reason + "".join(others))
 
     def _check_budget(self, lanes: Lanes) -> None:
-        if self._executed > self._budget:
+        if self._wave.executed > self._budget:
             message = f"is still running after the budget of {self._budget:,} instructions: is this loop endless?"
             self._wave.halt("deadlock", lanes.ids[0], message)
+
+
+def _add(groups: dict[int, Lanes], at: int, lanes: Lanes) -> None:
+    if lanes.count:
+        groups[at] = groups[at] | lanes if at in groups else lanes

@@ -17,6 +17,7 @@ class Gate:
     passing: Callable[[Wave], Array | None]  # which of the active lanes may go on; None for all
     stuck: Callable[[Wave, int], tuple[Kind, str]]  # why a lane waits, once nothing can move
     rank: int = 0  # of several stuck gates, the one of lowest rank is the cause
+    times_out: bool = False  # when nothing else can move, the action runs all the same, and must cope
 
 
 @dataclass(slots=True)
@@ -30,4 +31,5 @@ class Step:
     exits: bool = False
     guard: int | None = None
     negated: bool = False
+    polls: bool = False  # it may be how one block waits for another
     line: int = 0

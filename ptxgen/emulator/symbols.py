@@ -2,48 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable
+import struct
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ptxgen.emulator.lanes import WARP, Geometry
+from ptxgen.dtypes import DType
+from ptxgen.emulator.specials import Initial
 from ptxgen.emulator.wave import Slot
 from ptxgen.errors import PtxError
-from ptxgen.plan.arrays import Array
 from ptxgen.ptx import ir
-
-_AXES = "xyz"
-
-
-def _component(index: Array, shape: tuple[int, ...], axis: int) -> Array:
-    return np.asarray(index // math.prod(shape[:axis]) % shape[axis])
-
-
-def _special_registers() -> dict[str, Callable[[Geometry], Array | int]]:
-    table: dict[str, Callable[[Geometry], Array | int]] = {
-        "%laneid": lambda g: g.thread_of % WARP,
-        "%warpid": lambda g: g.thread_of // WARP,
-        "%lanemask_eq": lambda g: 1 << g.thread_of % WARP,
-        "%lanemask_lt": lambda g: (1 << g.thread_of % WARP) - 1,
-        "%lanemask_le": lambda g: (2 << g.thread_of % WARP) - 1,
-        "%lanemask_gt": lambda g: 2**32 - (2 << g.thread_of % WARP),
-        "%lanemask_ge": lambda g: 2**32 - (1 << g.thread_of % WARP),
-    }
-
-    def add_axis(axis: int, name: str) -> None:
-        table[f"%tid.{name}"] = lambda g: _component(g.thread_of, g.block, axis)
-        table[f"%ntid.{name}"] = lambda g: g.block[axis]
-        table[f"%ctaid.{name}"] = lambda g: _component(g.first_block + g.block_of, g.grid, axis)
-        table[f"%nctaid.{name}"] = lambda g: g.grid[axis]
-
-    for axis, name in enumerate(_AXES):
-        add_axis(axis, name)
-    return table
-
-
-SPECIAL_REGISTERS = _special_registers()
 
 
 def storage_of(bits: int) -> np.dtype[Any]:
@@ -64,6 +33,23 @@ def size_of(variable: ir.Variable) -> tuple[int, int]:
     return element * math.prod(size or 0 for size in variable.dimensions), variable.align or element
 
 
+def aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+def number_bits(operand: ir.Operand, dtype: DType) -> int | None:
+    """A literal's bits as a value of `dtype`, if it can be one."""
+    if isinstance(operand, int) and (dtype.kind != "float" or operand == 0):
+        return operand
+    if isinstance(operand, ir.FloatBits) and operand.width == dtype.bits:
+        return operand.bits
+    if isinstance(operand, ir.FloatBits) and dtype.name in ("f32", "f64"):
+        (value,) = struct.unpack(">f" if operand.width == 32 else ">d", operand.bits.to_bytes(operand.width // 8))
+        with np.errstate(over="ignore"):
+            return int(np.array(value).astype(dtype.name.replace("f", "float")).view(f"u{dtype.size}"))
+    return None
+
+
 @dataclass(frozen=True)
 class Placed:
     """A variable in memory."""
@@ -80,7 +66,7 @@ class RegisterFile:
         self.slots: list[Slot] = []
         self._numbers: dict[object, int] = {}
 
-    def slot(self, key: object, bits: int, initial: Callable[[Geometry], Array | int] | None = None) -> int:
+    def slot(self, key: object, bits: int, initial: Initial | None = None) -> int:
         number = self._numbers.get(key)
         if number is None:
             number = self._numbers[key] = len(self.slots)

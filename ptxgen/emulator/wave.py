@@ -5,16 +5,19 @@ A register's marks say which of its bits come from something never written; None
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ptxgen.emulator.findings import Findings
+from ptxgen.emulator.flags import Flags
 from ptxgen.emulator.global_memory import GlobalMemory
 from ptxgen.emulator.lanes import Geometry, Lanes
 from ptxgen.emulator.memory import Memory
-from ptxgen.emulator.ordering import Clock, Ordering
+from ptxgen.emulator.ordering import Ordering
+from ptxgen.emulator.specials import Initial
+from ptxgen.emulator.stamps import Clock
 from ptxgen.emulator.traffic import Traffic
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Kind
@@ -27,7 +30,7 @@ class Slot:
     """A place in the register file. Constants and special registers have one too, with a value to start from."""
 
     storage: np.dtype[Any]
-    initial: Callable[[Geometry], Array | int] | None = None
+    initial: Initial | None = None
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,31 @@ class Context:
     """What the waves of one launch share."""
 
     parameters: bytes
-    shared_size: int
     memory: GlobalMemory
-    clock: Clock
-    findings: Findings
+    shared_size: int
+    dynamic_shared: int
+    local_size: int
+    registers: int | None  # to a thread at entry, if the kernel says
+    dependent: bool
+    strict: bool
+    sms: int
     traffic: Traffic | None
+    clock: Clock = field(default_factory=Clock)
+    findings: Findings = field(default_factory=Findings)
+    flags: Flags = field(default_factory=Flags)
 
 
 class Wave:
     def __init__(self, geometry: Geometry, slots: Sequence[Slot], context: Context) -> None:
-        self.geometry, self.context, self.findings = geometry, context, context.findings
-        self.order = Ordering(geometry, context.clock)
-        self.memory = Memory(self, context.memory, context.shared_size, context.traffic)
-        self.line = 0
+        self.geometry: Geometry = geometry
+        self.context: Context = context
+        self.findings = context.findings
+        self.order = Ordering(geometry, context.clock, context.strict)
+        self.memory = Memory(self)
+        self.line = self.executed = 0
+        self.progress = 0  # counts what could end another thread's wait
+        self.polled = False  # a flag was read since the last backward jump
+        self.on_exit: list[Callable[[Lanes], None]] = []
         self.launched = self.live = Lanes(geometry.thread_of < geometry.threads)
         self.group = self.live  # the lanes at this instruction
         self.active = self.live  # those of them whose guard holds
@@ -56,7 +71,7 @@ class Wave:
         blank = {kind: np.zeros(geometry.size, kind) for kind in kinds}
         unwritten = {kind: ~zeros for kind, zeros in blank.items()}
         self.registers = [
-            np.full(geometry.size, slot.initial(geometry), slot.storage) if slot.initial else blank[slot.storage]
+            np.full(geometry.size, slot.initial(self), slot.storage) if slot.initial else blank[slot.storage]
             for slot in slots
         ]
         self._marks: list[Array | None] = [None if slot.initial else unwritten[slot.storage] for slot in slots]
@@ -123,6 +138,17 @@ class Wave:
         everywhere = np.zeros((self.geometry.size, *values.shape[1:]), values.dtype)
         everywhere[self.active.ids] = values
         return everywhere
+
+    def exit(self, lanes: Lanes) -> None:
+        self.live = self.live.without(lanes)
+        self.progress += 1
+        for notify in self.on_exit:
+            notify(lanes)
+
+    def report_race(self, earlier: int, later: int, place: str, missing: str | None = None) -> None:
+        accesses = f"{self.order.describe(later)} races with {self.order.describe(earlier)}"
+        missing = missing or self.order.what_is_missing(earlier, later)
+        self.findings.add("race", self.line, f"{accesses}, at {place}: {missing}")
 
     def report(self, kind: Kind, lane: int, message: str) -> None:
         self.findings.add(kind, self.line, f"{self.geometry.name_lane(int(lane))} {message}")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 POISON = 0xFF  # all ones is a NaN in every floating-point type
 BUFFER_ALIGNMENT = 256
 
-Kind = Literal["out-of-bounds", "misaligned", "uninitialized", "race", "divergence", "deadlock"]
+Kind = Literal["out-of-bounds", "misaligned", "uninitialized", "race", "divergence", "deadlock", "trap"]
 
 
 @dataclass(frozen=True)

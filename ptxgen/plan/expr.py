@@ -34,6 +34,9 @@ class Expr:
     def __sub__(self, other: "Dim") -> "Dim":
         return apply("-", self, other)
 
+    def __rsub__(self, other: int) -> "Dim":
+        return apply("-", other, self)
+
     def __mul__(self, other: "Dim") -> "Dim":
         return apply("*", self, other)
 

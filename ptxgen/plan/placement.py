@@ -38,16 +38,26 @@ class Layout:
         axes = [axis for axis, chosen in enumerate(index) if isinstance(chosen, slice)]
         return np.ndarray([self.shape[a] for a in axes], self.dtype, image, first, [self.strides[a] for a in axes])
 
-    def windows(self) -> Iterator[_Window]:
-        """Stretches of the buffer that cover every element: (index, first element's byte, start, stop)."""
-        if 0 in self.shape:
-            return
+    def touched(self, page: int) -> int:
+        """At most how many bytes the windows cover, in whole pages."""
+        reach, far = self._split_axes()
+        return min(self.size + page, math.prod(self.shape[axis] for axis in far) * (reach + 2 * page))
+
+    def _split_axes(self) -> tuple[int, list[int]]:
+        """The bytes that one window reaches over, and the axes along which each step takes a new window."""
         reach, far = self.dtype.itemsize, list[int]()
         for axis in sorted(range(len(self.shape)), key=self.strides.__getitem__):
             if self.shape[axis] > 1 and (far or self.strides[axis] - reach > _WIDEST_GAP):
                 far.append(axis)
             else:
-                reach += (self.shape[axis] - 1) * self.strides[axis]
+                reach += max(0, self.shape[axis] - 1) * self.strides[axis]
+        return reach, far
+
+    def windows(self) -> Iterator[_Window]:
+        """Stretches of the buffer that cover every element: (index, first element's byte, start, stop)."""
+        if 0 in self.shape:
+            return
+        reach, far = self._split_axes()
         for position in np.ndindex(*(self.shape[axis] for axis in far)):
             chosen = dict(zip(far, position, strict=True))
             first = self.start + sum(at * self.strides[axis] for axis, at in chosen.items())

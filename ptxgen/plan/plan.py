@@ -10,13 +10,25 @@ from ptxgen.dtypes import DType
 from ptxgen.errors import BuildError, LaunchError
 from ptxgen.plan.expr import Dim, Requirement, Sizes, Symbol, evaluate, symbols
 from ptxgen.plan.tensor import Tensor
+from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx import ir
 from ptxgen.ptx.printer import print_module
 from ptxgen.ptx.targets import MAX_GRID, Target
 from ptxgen.ptx.versions import lowest_version
 
 Triple = tuple[int, int, int]
-_PACKING = {"u32": "<I", "s32": "<i", "u64": "<Q", "s64": "<q", "f32": "<f", "f64": "<d"}
+_PACKING = {
+    "u8": "<B",
+    "s8": "<b",
+    "u16": "<H",
+    "s16": "<h",
+    "u32": "<I",
+    "s32": "<i",
+    "u64": "<Q",
+    "s64": "<q",
+    "f32": "<f",
+    "f64": "<d",
+}
 PARAMETER_TYPES = tuple(_PACKING)
 
 
@@ -40,6 +52,19 @@ class Scalar:
 
 
 @dataclass(frozen=True)
+class Struct:
+    """An argument passed by value, as its bytes."""
+
+    data: bytes
+
+    def rebased(self, bases: Mapping[str, int]) -> "Struct":
+        return self
+
+    def to_bytes(self) -> bytes:
+        return self.data
+
+
+@dataclass(frozen=True)
 class Call:
     """A launch with every number known: what a device is asked to run."""
 
@@ -47,7 +72,9 @@ class Call:
     grid: Triple
     block: Triple
     shared: int
-    arguments: tuple[Scalar, ...]
+    arguments: tuple[Scalar | Struct | TensorMap, ...]
+    cluster: Triple | None = None  # None leaves it to the kernel's own directive
+    dependent: bool = False  # it may start before the launch before it has ended
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from ptxgen.launchfile import load_launch_file
 from tests.support import assert_folder_passes, corpus
 
 
-@pytest.mark.parametrize("folder", corpus("triton-sm80-*", "nvcc-cpasync", "nvcc-gemv", "nvcc-sgemm"))
+@pytest.mark.parametrize("folder", corpus("triton-*", "nvcc-*"))
 def test_correct_kernels_match_with_no_finding(device, folder):
-    assert_folder_passes(folder, device)
+    assert_folder_passes(folder, Emulator(strict=False) if device.name == "emulator" else device)
 
 
-@pytest.mark.parametrize("folder", corpus("fault-cpasync-*", "fault-gemv-*", "fault-sgemm-*", "fault-splitk-*"))
+@pytest.mark.parametrize("folder", corpus("fault-*"))
 def test_planted_faults_are_found(folder):
-    findings = load_launch_file(folder / "launch.yaml").run(Emulator()).findings
+    findings = load_launch_file(folder / "launch.yaml").run(Emulator(strict=False)).findings
     assert {finding.kind for finding in findings} & set(yaml.safe_load((folder / "expect.yaml").read_text())["finding"])

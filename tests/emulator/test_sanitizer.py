@@ -103,7 +103,7 @@ def test_no_barrier_orders_two_blocks(blocks):
     first_reads = "setp.eq.u32 %p0, block, 0; mad.wide.u32 %d0, t, 4, in; @%p0 ld.global.u32 %r0, [%d0]; bar.sync 0;"
     writes = "setp.eq.u32 %p1, block, {}; @%p1 st.global.u32 [%d0], 999;"
     (finding,) = run(first_reads + writes.format(blocks - 1), blocks=blocks)[1]
-    assert "nothing orders different blocks" in finding.message
+    assert "different blocks" in finding.message
     assert kinds(first_reads + writes.format(0), blocks=blocks) == []
 
 

@@ -6,11 +6,15 @@ import numpy as np
 
 from ptxgen.dtypes import pred, u32
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.instructions.loads import PREFETCH_SIZES, state_space
+from ptxgen.emulator.instructions.loads import PREFETCH_SIZES
+from ptxgen.emulator.instructions.mbarriers import Mbarriers
 from ptxgen.emulator.memory import Completion
+from ptxgen.emulator.stamps import How, Manner
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
+
+_COPY = How("cp.async", Manner.COPY)
 
 
 @dataclass
@@ -35,13 +39,21 @@ class AsyncGroups:
         self._committed = self._committed + self._wave.active.mask
 
     def wait(self, leaving: int) -> None:
-        covered = np.where(self._wave.active.mask, self._committed - leaving, 0)
+        self._finish(np.where(self._wave.active.mask, self._committed - leaving, 0), None)
+
+    def hand_over(self, lanes: Array, unit: int) -> None:
+        """An mbarrier takes over all that `lanes` have issued."""
+        covered = np.zeros_like(self._committed)
+        covered[lanes] = self._committed[lanes] + 1
+        self._finish(covered, unit)
+
+    def _finish(self, covered: Array, unit: int | None) -> None:
         unfinished = []
         for issued in self._issued:
             done = issued.lanes & (issued.groups < covered)
             if done.any():
                 for complete in issued.completions:
-                    complete(done)
+                    complete(done, unit)
                 issued.lanes = issued.lanes & ~done
             if issued.lanes.any():
                 unfinished.append(issued)
@@ -51,11 +63,16 @@ class AsyncGroups:
 @instruction("cp.async")
 def copy(site: Site) -> Action:
     sizes = (4, 8, 16) if site.one_of("ca", "cg") == "ca" else (16,)
-    state_space(site, "shared")
+    site.space("shared")
+    site.skip_cache_hint()
     site.one_of("global")
     site.optional(*PREFETCH_SIZES)
     to, source, size_operand, *masks = site.operands(3, 4)
-    to_address, source_address, size = site.address(to), site.address(source), site.integer(size_operand)
+    to_address, source_address, size = (
+        site.address(to, "shared"),
+        site.address(source, "global"),
+        site.integer(size_operand),
+    )
     if size not in sizes:
         raise site.error(f"cannot copy {size} bytes")
     ignores = bool(masks) and site.width(masks[0]) == 1
@@ -67,19 +84,9 @@ def copy(site: Site) -> Action:
         counts = np.where(counts, 0, size) if ignores else counts
         if counts.max() > size:
             wave.halt("out-of-bounds", lanes[counts.argmax()], f"asks for {counts.max()} bytes in a copy of {size}")
-        addresses, whole = wave.active.pick(source_address(wave)), counts == size
         completions: list[Completion] = []
-        if whole.all():
-            data = memory.load("global", lanes, addresses, size, completions)[0]
-        else:
-            data = np.zeros((len(lanes), size), np.uint8)
-            data[whole] = memory.load("global", lanes[whole], addresses[whole], size, completions)[0]
-            if (cut := np.flatnonzero(~whole & (counts > 0))).size:
-                memory.check_alignment("global", lanes[cut], addresses[cut], size)
-                rows, bytes_ = np.nonzero(np.arange(size) < counts[cut, None])
-                wanted = addresses[cut[rows]] + bytes_.astype(addresses.dtype)
-                data[cut[rows], bytes_] = memory.load("global", lanes[cut[rows]], wanted, 1, completions)[0][:, 0]
-        memory.store("shared", lanes, wave.active.pick(to_address(wave)), data, None, completions)
+        data = memory.load_prefixes(lanes, wave.active.pick(source_address(wave)), size, counts, _COPY, completions)
+        memory.store("shared", lanes, wave.active.pick(to_address(wave)), data, None, _COPY, completions)
         wave.part(AsyncGroups).issue(completions)
 
     return run
@@ -104,5 +111,21 @@ def wait_all(site: Site) -> Action:
     def run(wave: Wave) -> None:
         wave.part(AsyncGroups).commit()
         wave.part(AsyncGroups).wait(0)
+
+    return run
+
+
+@instruction("cp.async.mbarrier.arrive")
+def arrive_when_done(site: Site) -> Action:
+    arrives, space = site.flag("noinc"), site.space("shared", "generic")
+    site.one_of("b64")
+    address = site.address(site.operands(1)[0], space)
+
+    def run(wave: Wave) -> None:
+        barriers, order = wave.part(Mbarriers), wave.order
+        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave)):
+            wave.part(AsyncGroups).hand_over(lanes, barrier.unit)
+            copies = order.work_of(barrier.unit, lanes[0], order.clock.now)
+            barriers.update(barrier, lanes[0], len(lanes) * arrives, 0, copies)
 
     return run

@@ -1,11 +1,12 @@
-"""The block's sixteen named barriers."""
+"""The block's sixteen named barriers. They count whole warps."""
 
 import numpy as np
 
 from ptxgen.dtypes import u32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import LAUNCHED_WARP
-from ptxgen.emulator.lanes import WARP, Lanes
+from ptxgen.emulator.lanes import WARP, Lanes, grouped
+from ptxgen.emulator.ordering import Knowledge, merged
 from ptxgen.emulator.steps import Gate, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -19,51 +20,91 @@ class Barriers:
         self._wave, self._geometry = wave, wave.geometry
         self._waiting_at = np.full(wave.geometry.size, -1)
         self._expected = np.zeros(wave.geometry.size, np.int64)
+        # By block and barrier: the threads that arrived and went on, and what they left behind.
+        self._passed = np.zeros((wave.geometry.blocks, _BARRIERS), np.int64)
+        self._left: dict[tuple[int, int], Knowledge] = {}
+        self._votes = np.zeros(wave.geometry.size, bool)
+        self.ayes, self.voters = np.zeros((2, wave.geometry.size), np.uint32)  # at each lane's last barrier
 
-    def arrive(self, numbers: Array, counts: Array | None) -> None:
-        wave, lanes = self._wave, self._wave.active
-        if lanes.pick(numbers).max() >= _BARRIERS:
-            wave.halt(
-                "out-of-bounds", lanes.ids[0], f"names barrier {lanes.pick(numbers).max()}; a block has {_BARRIERS}"
-            )
-        if counts is None and lanes.all and numbers.min() == numbers.max():
+    def synchronize(self, numbers: Array, counts: Array | None, votes: Array | None) -> None:
+        lanes = self._check(numbers, counts)
+        if counts is None and votes is None and lanes.all and numbers.min() == numbers.max() and not self._left:
             self._release_blocks(lanes)
             return
         self._waiting_at = np.where(lanes.mask, numbers, self._waiting_at)
         self._expected = np.where(lanes.mask, self._geometry.padded if counts is None else counts, self._expected)
-        for number in np.unique(lanes.pick(numbers)):
-            self._release_full(self._waiting_at == number)
+        self._votes = self._votes if votes is None else np.where(lanes.mask, votes, self._votes)
+        for number in np.unique(lanes.pick(numbers)).tolist():
+            self._release_full(number)
+
+    def arrive(self, numbers: Array, counts: Array) -> None:
+        lanes = self._check(numbers, counts).ids
+        for key, together in grouped(lanes, self._geometry.block_of[lanes] * _BARRIERS + numbers[lanes]):
+            place = divmod(key, _BARRIERS)
+            self._passed[place] += len(np.unique(together // WARP)) * WARP
+            self._left[place] = merged(self._left.get(place, {}), self._wave.order.release(together))
+            self._release_full(place[1])
+            if self._passed[place] >= counts[together[0]]:  # full with nobody waiting
+                self._passed[place] = 0
+                del self._left[place]
 
     def released(self) -> Array:
         return np.asarray(self._waiting_at < 0)
 
     def explain(self, lane: int) -> tuple[Kind, str]:
-        block, number = self._geometry.block_of == self._geometry.block_of[lane], self._waiting_at[lane]
-        arrived = np.count_nonzero(block & (self._waiting_at == number))
-        expected = min(self._expected[lane], self._geometry.threads)
-        if self._expected[lane] > self._geometry.padded:
-            return "deadlock", f"waits at barrier {number} for {self._expected[lane]} threads; the block has {expected}"
-        return "divergence", f"waits at barrier {number}, which only {arrived} of its {expected} threads reach"
+        geometry, number, expected = self._geometry, self._waiting_at[lane], self._expected[lane]
+        block = geometry.block_of[lane]
+        arrived = (
+            np.count_nonzero((geometry.block_of == block) & (self._waiting_at == number)) + self._passed[block, number]
+        )
+        if expected > geometry.padded:
+            return "deadlock", f"waits at barrier {number} for {expected} threads; the block has {geometry.threads}"
+        return (
+            "divergence",
+            f"waits at barrier {number}, which only {arrived} of its {min(expected, geometry.threads)} threads reach",
+        )
 
-    def _release_full(self, waiting: Array) -> None:
-        """A barrier counts whole warps."""
-        geometry = self._geometry
+    def _check(self, numbers: Array, counts: Array | None) -> Lanes:
+        wave, lanes = self._wave, self._wave.active
+        wave.progress += 1
+        if (highest := lanes.pick(numbers).max()) >= _BARRIERS:
+            wave.halt("out-of-bounds", lanes.ids[0], f"names barrier {highest}; a block has {_BARRIERS}")
+        if counts is not None and (odd := lanes.where((counts % WARP != 0) | (counts == 0))).count:
+            wave.halt(
+                "divergence", odd.ids[0], f"gives a barrier {counts[odd.ids[0]]} threads, which is not whole warps"
+            )
+        return lanes
+
+    def _release_full(self, number: int) -> None:
+        geometry, order, waiting = self._geometry, self._wave.order, self._waiting_at == number
         absent = (self._wave.launched.mask & ~waiting).reshape(geometry.blocks, -1, WARP).any(axis=2)
         warps = waiting.reshape(geometry.blocks, -1, WARP).any(axis=2) & ~absent
-        arrived = (warps.sum(axis=1) * WARP)[geometry.block_of]
-        free = waiting & np.repeat(warps.ravel(), WARP) & (arrived >= self._expected)
+        present = (warps.sum(axis=1) * WARP)[geometry.block_of]
+        free = (
+            waiting
+            & np.repeat(warps.ravel(), WARP)
+            & (present + self._passed[geometry.block_of, number] >= self._expected)
+        )
+        if not free.any():
+            return
         self._waiting_at[free] = -1
-        whole = free & (arrived == geometry.padded)
+        for tally, counted in ((self.ayes, free & self._votes), (self.voters, free)):
+            tally[free] = counted.reshape(geometry.blocks, -1).sum(axis=1)[geometry.block_of[free]]
+        whole = free & (present == geometry.padded)
         if whole.any():
             self._release_blocks(Lanes(whole))
         if (part := np.flatnonzero(free & ~whole)).size:
-            self._wave.order.synchronize(part, geometry.block_of[part])
+            order.synchronize(part, geometry.block_of[part])
+        for block, together in grouped(np.flatnonzero(free), geometry.block_of[free]) if self._left else ():
+            if (block, number) in self._left:
+                self._passed[block, number] = 0
+                order.acquire(together, self._left.pop((block, number)))
 
     def _release_blocks(self, lanes: Lanes) -> None:
         wave = self._wave
         wave.order.synchronize_blocks(lanes)
-        if lanes.count == wave.live.count and wave.memory.shared.races:
-            wave.memory.shared.races.forget_reads()
+        if lanes.count == wave.live.count and (races := wave.memory.addressing.shared.races):
+            races.settle()
 
 
 _WAIT = Gate(lambda wave: wave.part(Barriers).released(), lambda wave, lane: wave.part(Barriers).explain(lane), rank=1)
@@ -72,12 +113,29 @@ _WAIT = Gate(lambda wave: wave.part(Barriers).released(), lambda wave, lane: wav
 @instruction("bar", "barrier")
 def barrier(site: Site) -> list[Step]:
     site.flag("cta")
-    site.one_of("sync")
-    aligned = site.name == "bar" or site.flag("aligned")
-    number, *count = (site.source(operand, u32) for operand in site.operands(1, 2))
+    mode = site.one_of("sync", "arrive", "red")
+    gate = LAUNCHED_WARP if site.name == "bar" or site.flag("aligned") else None
+    operands = list(site.operands(*{"sync": (1, 2), "arrive": (2,), "red": (3, 4)}[mode]))
+    vote, finish = None, None
+    if mode == "red":
+        reduction = site.one_of("popc", "and", "or")
+        result = site.destination(operands.pop(0), site.dtype(["u32" if reduction == "popc" else "pred"]).bits)
+        vote = site.predicate(operands.pop())
+
+        def finish(wave: Wave) -> None:
+            ayes, voters = wave.part(Barriers).ayes, wave.part(Barriers).voters
+            wave.write(
+                result, ayes.copy() if reduction == "popc" else ayes == voters if reduction == "and" else ayes > 0
+            )
+
+    number, *count = (site.source(operand, u32) for operand in operands)
 
     def arrive(wave: Wave) -> None:
+        barriers, numbers = wave.part(Barriers), wave.decisive(number, "a barrier's number")
         counts = wave.decisive(count[0], "a thread count") if count else None
-        wave.part(Barriers).arrive(wave.decisive(number, "a barrier's number"), counts)
+        if mode == "arrive" and counts is not None:
+            barriers.arrive(numbers, counts)
+        else:
+            barriers.synchronize(numbers, counts, wave.decisive(vote[0], "a vote") ^ vote[1] if vote else None)
 
-    return [Step(arrive, LAUNCHED_WARP if aligned else None), Step(gate=_WAIT)]
+    return [Step(arrive, gate)] + [Step(finish, _WAIT)] * (mode != "arrive")

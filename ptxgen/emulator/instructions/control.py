@@ -2,7 +2,7 @@
 
 from ptxgen.dtypes import u32
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.steps import Step
+from ptxgen.emulator.steps import Action, Step
 
 
 @instruction("bra")
@@ -26,3 +26,16 @@ def leave(site: Site) -> Step:
     site.flag("uni")
     site.operands(0)
     return Step(exits=True)
+
+
+@instruction("trap")
+def trap(site: Site) -> Action:
+    site.operands(0)
+    return lambda wave: wave.halt("trap", wave.active.ids[0], "stops the kernel, with a trap or a failed assertion")
+
+
+@instruction("nanosleep")
+def sleep(site: Site) -> Action:
+    """Sleeping orders nothing, and a loop that polls already lets the other threads go first."""
+    site.source(site.operands(1)[0], site.dtype(["u32"]))
+    return lambda wave: None

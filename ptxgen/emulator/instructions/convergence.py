@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ptxgen.emulator.lanes import WARP
+from ptxgen.emulator.lanes import WARP, WARPGROUP, Geometry
 from ptxgen.emulator.steps import Gate
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -30,6 +30,24 @@ def _launched_warps(wave: Wave) -> Array | None:
     return None if wave.active.all else lane_bits(wave.active.mask) == lane_bits(wave.launched.mask)
 
 
+def warpgroup_of(geometry: Geometry) -> Array:
+    """For each lane, a number that only its warpgroup has."""
+    return np.asarray(geometry.block_of * 8 + geometry.thread_of // WARPGROUP)
+
+
+def _whole_warpgroups(wave: Wave) -> Array:
+    group = warpgroup_of(wave.geometry)
+    return np.asarray(np.bincount(group, wave.active.mask)[group] == WARPGROUP)
+
+
+def _warpgroup_partly_reached(wave: Wave, lane: int) -> tuple[Kind, str]:
+    return (
+        "divergence",
+        f"is at an instruction that all {WARPGROUP} threads of its warpgroup must reach, and not all do",
+    )
+
+
+WARPGROUP_GATE = Gate(_whole_warpgroups, _warpgroup_partly_reached, rank=3)
 WHOLE_WARP = Gate(_whole_warps, _partly_reached)
 LAUNCHED_WARP = Gate(_launched_warps, _partly_reached)  # a block's last warp may be short
 

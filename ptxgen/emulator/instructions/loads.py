@@ -6,55 +6,71 @@ from ptxgen.dtypes import DType
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
-from ptxgen.emulator.steps import Action
+from ptxgen.emulator.stamps import LOAD, STORE, How, Manner
+from ptxgen.emulator.steps import Action, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.ptx import ir
 
-_TYPES = ("b8", "u8", "s8", *BITS, *INTEGERS, "f32", "f64")
-_EVICTION = tuple(f"L1::{policy}" for policy in ("evict_normal", "evict_first", "evict_last", "no_allocate"))
+SCOPES = ("cta", "cluster", "gpu", "sys")
 PREFETCH_SIZES = ("L2::64B", "L2::128B", "L2::256B")
-
-
-def state_space(site: Site, *choices: str) -> str:
-    return site.one_of(*choices, *["shared::cta"] * ("shared" in choices)).removesuffix("::cta")
+_TYPES = ("b8", "u8", "s8", *BITS, *INTEGERS, "f32", "f64")
+_SPACES = ("global", "shared", "shared::cluster", "local", "param", "generic")
+_EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
+_STRONG_LOAD, _STRONG_STORE = How("load", Manner.STRONG), How("store", Manner.STRONG)
 
 
 def _shape(site: Site) -> tuple[DType, int]:
     # Cache policies change no result.
     site.optional("ca", "cg", "cs", "lu", "cv", "wb", "wt")
-    site.optional(*_EVICTION)
+    site.optional(*(f"L1::{policy}" for policy in _EVICTION))
     site.optional(*PREFETCH_SIZES)
-    site.flag("weak")
+    site.skip_cache_hint()
     count, dtype = int((site.optional("v2", "v4") or "v1")[1]), site.dtype(_TYPES)
     if count * dtype.size > 16:
         raise site.unknown()
     return dtype, count
 
 
-@instruction("ld")
-def load(site: Site) -> Action:
-    space = state_space(site, "global", "shared", "param")
+def _semantics(site: Site, ordered: str) -> str:
+    chosen = site.optional("weak", "volatile", "relaxed", ordered) or "weak"
+    if chosen in ("relaxed", ordered):
+        site.one_of(*SCOPES)
+    return chosen
+
+
+def _space_of(site: Site, space: str, operand: ir.Operand) -> str:
+    """The parameters of a call are on the thread's stack."""
+    variable = site.names.variable(operand.base or "") if isinstance(operand, ir.Address) else None
+    return variable.space if space == "param" and variable else space
+
+
+@instruction("ld", "ldu")
+def load(site: Site) -> Action | Step:
+    space, strong = site.space(*_SPACES, "const"), _semantics(site, "acquire") != "weak"
     if space == "global":
         site.flag("nc")
     dtype, count = _shape(site)
     results, source = site.operands(2)
     scatter, width = Scatter(site, site.vector(results, count), dtype), count * dtype.size
-    if space == "param":
-        return _load_parameter(site, source, width, scatter)
-    address = site.address(source)
+    space = _space_of(site, space, source)
+    if space == "param" and isinstance(source, ir.Address) and (param := site.names.variable(source.base or "")):
+        if not 0 <= source.offset <= param.size - width:
+            raise site.error(f"the address is outside {source.base}")
+        return _load_parameter(param.address + source.offset, width, scatter)
+    address = site.address(source, space)
 
     def run(wave: Wave) -> None:
-        scatter(wave, *wave.memory.load(space, wave.active.ids, wave.active.pick(address(wave)), width))
+        addresses = address(wave)
+        how = _STRONG_LOAD if strong else LOAD
+        scatter(wave, *wave.memory.load(space, wave.active.ids, wave.active.pick(addresses), width, how))
+        if strong:
+            wave.polled = True
+            wave.context.flags.exchange(wave, space, addresses, reads=True, writes=False, releases=False)
 
-    return run
+    return Step(run, polls=strong and space in ("global", "generic"))
 
 
-def _load_parameter(site: Site, source: ir.Operand, width: int, scatter: Scatter) -> Action:
-    param = site.names.variable(source.base or "") if isinstance(source, ir.Address) else None
-    if not isinstance(source, ir.Address) or param is None or not 0 <= source.offset <= param.size - width:
-        raise site.error("the address is not inside a parameter of the kernel")
-    start = param.address + source.offset
-
+def _load_parameter(start: int, width: int, scatter: Scatter) -> Action:
     def run(wave: Wave) -> None:
         value = np.frombuffer(wave.context.parameters, np.uint8, width, start)
         scatter(wave, np.tile(value, (wave.active.count, 1)), None)
@@ -64,12 +80,28 @@ def _load_parameter(site: Site, source: ir.Operand, width: int, scatter: Scatter
 
 @instruction("st")
 def store(site: Site) -> Action:
-    space = state_space(site, "global", "shared")
+    space, semantics = site.space(*_SPACES), _semantics(site, "release")
     dtype, count = _shape(site)
     destination, values = site.operands(2)
-    address, gather = site.address(destination), Gather(site, site.vector(values, count), dtype)
+    space, how = _space_of(site, space, destination), STORE if semantics == "weak" else _STRONG_STORE
+    address, gather = site.address(destination, space), Gather(site, site.vector(values, count), dtype)
 
     def run(wave: Wave) -> None:
-        wave.memory.store(space, wave.active.ids, wave.active.pick(address(wave)), *gather(wave))
+        addresses = address(wave)
+        wave.memory.store(space, wave.active.ids, wave.active.pick(addresses), *gather(wave), how)
+        if semantics != "weak":
+            wave.context.flags.exchange(
+                wave, space, addresses, reads=False, writes=True, releases=semantics == "release"
+            )
 
     return run
+
+
+@instruction("prefetch", "prefetchu", "cp.async.bulk.prefetch", "createpolicy")
+def hint(site: Site) -> Action:
+    """These only steer the caches, so any form of them leaves every result as it is."""
+    site.modifiers.clear()
+    if site.name != "createpolicy":
+        return lambda wave: None
+    policy, zero = site.destination(site.operands(1, 2, 4)[0], 64), site.file.constant(0, 64)
+    return lambda wave: wave.write(policy, wave.registers[zero])

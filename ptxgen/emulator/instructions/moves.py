@@ -6,6 +6,7 @@ from ptxgen.dtypes import DTYPES, u64
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, elementwise
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
+from ptxgen.emulator.spaces import RANK_SHIFT, WINDOWS, lies_in
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.ptx import ir
@@ -15,6 +16,8 @@ from ptxgen.ptx import ir
 def move(site: Site) -> Action:
     dtype = site.dtype(("pred", *BITS, *INTEGERS, "f32", "f64"))
     result, operand = site.operands(2)
+    if operand in ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"):
+        return _read_clock(site.destination(result, dtype.bits), dtype.bits)
     if not isinstance(result, ir.Vector) and not isinstance(operand, ir.Vector):
         destination, source = site.destination(result, dtype.bits), site.source(operand, dtype)
         return lambda wave: wave.write(destination, wave.registers[source], wave.marks(source))
@@ -31,10 +34,29 @@ def move(site: Site) -> Action:
     return run
 
 
+def _read_clock(destination: int, bits: int) -> Action:
+    """It counts the wave's instructions, so that a wait for time to pass ends."""
+    return lambda wave: wave.write(destination, np.full(wave.geometry.size, wave.executed, f"u{bits // 8}"))
+
+
 @instruction("cvta")
 def convert_address(site: Site) -> Action:
-    """A global address is its own generic address."""
-    site.flag("to")
-    site.one_of("global")
-    site.one_of("u64")
-    return elementwise(site, np.asarray, u64, u64)
+    inwards, space, dtype = site.flag("to"), site.space(*WINDOWS), site.dtype(["u64"])
+    window = np.uint64(WINDOWS[space])
+    return elementwise(site, lambda address: address - window if inwards else address + window, dtype, dtype)
+
+
+@instruction("isspacep")
+def is_in_space(site: Site) -> Action:
+    space, rank = site.space(*WINDOWS), site.source("%cluster_ctarank", u64)
+    result, operand = site.operands(2)
+    destination, source = site.destination(result, 1), site.source(operand, u64)
+
+    def run(wave: Wave) -> None:
+        addresses = wave.registers[source]
+        inside = lies_in(space, addresses)
+        if space == "shared":
+            inside &= addresses >> RANK_SHIFT & 0xFF == wave.registers[rank]
+        wave.write(destination, inside, wave.tainted([source]))
+
+    return run

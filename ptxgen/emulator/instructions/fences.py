@@ -1,0 +1,47 @@
+"""Memory, proxy and launch fences."""
+
+from ptxgen.emulator.decoding import Site, instruction
+from ptxgen.emulator.instructions.loads import SCOPES
+from ptxgen.emulator.lifetimes import Lifetimes
+from ptxgen.emulator.ordering import Plane
+from ptxgen.emulator.steps import Action
+
+
+@instruction("fence", "membar")
+def memory_fence(site: Site) -> Action:
+    """Every atomic or volatile read acquires here, so only a fence's releasing half has work to do."""
+    acquires_only = site.optional("sc", "acq_rel", "acquire", "release") == "acquire"
+    site.one_of(*SCOPES, "gl")
+    site.operands(0)
+    return lambda wave: None if acquires_only else wave.order.fence_memory(wave.active.ids)
+
+
+@instruction("fence.proxy.async")
+def proxy_fence(site: Site) -> Action:
+    space = site.space("global", "shared", "shared::cluster", "generic")
+    planes = [Plane.SHARED_PROXY] * (space != "global") + [Plane.GLOBAL_PROXY] * (space in ("global", "generic"))
+    site.operands(0)
+    return lambda wave: wave.order.fence(wave.active.ids, planes)
+
+
+@instruction("fence.mbarrier_init.release.cluster")
+def initialization_fence(site: Site) -> Action:
+    site.operands(0)
+    return lambda wave: wave.order.fence(wave.active.ids, [Plane.MBARRIER_INIT])
+
+
+@instruction("fence.proxy.tensormap::generic")
+def tensor_map_fence(site: Site) -> Action:
+    """A tensor map is read afresh at each use, so no stale copy of one exists here."""
+    site.operands(2 if site.one_of("acquire", "release") == "acquire" else 0)
+    site.one_of(*SCOPES)
+    return lambda wave: None
+
+
+@instruction("griddepcontrol")
+def grid_dependency(site: Site) -> Action:
+    """A dependent launch is checked as if it had started at once, whenever it is let go."""
+    site.operands(0)
+    if site.one_of("wait", "launch_dependents") == "wait":
+        return lambda wave: wave.part(Lifetimes).await_earlier_launch(wave.active.ids)
+    return lambda wave: None

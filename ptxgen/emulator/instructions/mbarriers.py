@@ -1,0 +1,203 @@
+"""mbarriers: a phase, a count of pending arrivals and a count of bytes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ptxgen.dtypes import u32, u64
+from ptxgen.emulator.decoding import Site, instruction
+from ptxgen.emulator.lanes import grouped
+from ptxgen.emulator.lifetimes import Lifetimes
+from ptxgen.emulator.ordering import Knowledge, Plane, merged
+from ptxgen.emulator.spaces import WINDOWS
+from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.steps import Action, Gate, Step
+from ptxgen.emulator.wave import Wave
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.device import Kind
+
+_MOST = 2**20 - 1  # of arrivals, and of bytes either way
+_INIT, _USE = How("mbarrier.init"), How("use of the mbarrier", Manner.STRONG)
+
+
+@dataclass
+class Mbarrier:
+    block: int
+    offset: int
+    unit: int  # the column of the copies that complete on it
+    initialized: int  # a stamp
+    expected: int
+    pending: int
+    phase: int = 0
+    bytes_due: int = 0
+    gathered: Knowledge = field(default_factory=dict)  # by this phase and all before it
+    released: Knowledge = field(default_factory=dict)  # by the phases that are complete
+
+
+class Mbarriers:
+    def __init__(self, wave: Wave) -> None:
+        self._wave = wave
+        self._barriers: dict[int, Mbarrier] = {}
+
+    def initialize(self, space: str, addresses: Array, counts: Array) -> None:
+        wave = self._wave
+        for key, lanes in self._keys(space, wave.active.ids, addresses):
+            count, (block, offset) = int(counts[lanes[0]]), divmod(key, 1 << 32)
+            if not 1 <= count <= _MOST:
+                wave.halt("out-of-bounds", lanes[0], f"gives an mbarrier a count of {count}; it must be 1 to {_MOST}")
+            # Its eight bytes are written like any others, so that reusing them too early is a race.
+            data = np.zeros((1, 8), np.uint8)
+            wave.memory.store(space, lanes[:1], addresses[lanes[:1]], data, ~data, _INIT)
+            unit = wave.order.unit(("mbarrier", block % wave.geometry.cluster_size, offset))
+            stamp = int(wave.order.stamps(lanes[:1], wave.line, _INIT)[0])
+            self._barriers[key] = Mbarrier(block, offset, unit, stamp, count, count)
+
+    def invalidate(self, space: str, addresses: Array) -> None:
+        for barrier, _ in list(self.used_by(space, self._wave.active.ids, addresses)):
+            del self._barriers[barrier.block << 32 | barrier.offset]
+
+    def peek(self, space: str, addresses: Array) -> Iterator[tuple[Mbarrier | None, Array]]:
+        for key, lanes in self._keys(space, self._wave.active.ids, addresses):
+            yield self._barriers.get(key), lanes
+
+    def used_by(
+        self, space: str, lanes: Array, addresses: Array, by_copy: bool = False
+    ) -> Iterator[tuple[Mbarrier, Array]]:
+        """The barriers that `lanes` name, each with its lanes, which must be ordered after its initialization."""
+        wave, order = self._wave, self._wave.order
+        for key, users in self._keys(space, lanes, addresses):
+            barrier = self._barriers.get(key)
+            place = f"byte {key % (1 << 32)} of shared memory"
+            if barrier is None:
+                wave.halt("uninitialized", users[0], f"uses an mbarrier at {place} that no mbarrier.init comes before")
+            initialized, stamps = np.full(len(users), barrier.initialized), order.stamps(users, wave.line, _USE)
+            fenced = order.follows(users, initialized, Plane.MBARRIER_INIT)
+            ordered = fenced | order.follows(users, initialized)
+            if not ordered.all():
+                wave.report_race(barrier.initialized, int(stamps[np.argmin(ordered)]), place)
+            elif (
+                by_copy and order.strict and not (fenced | order.follows(users, initialized, Plane.SHARED_PROXY)).all()
+            ):
+                missing = "no fence.mbarrier_init or fence.proxy.async lies between them"
+                wave.report_race(barrier.initialized, int(stamps[0]), place, missing)
+            if not by_copy and (remote := wave.geometry.block_of[users] != barrier.block).any():
+                wave.part(Lifetimes).use(np.full(remote.sum(), barrier.block), stamps[remote])
+            yield barrier, users
+
+    def update(self, barrier: Mbarrier, lane: int, arrivals: int, bytes_due: int, knowledge: Knowledge) -> None:
+        wave = self._wave
+        wave.progress += 1
+        barrier.gathered = merged(barrier.gathered, knowledge)
+        barrier.bytes_due += bytes_due
+        if abs(barrier.bytes_due) > _MOST:
+            wave.halt("out-of-bounds", lane, f"takes an mbarrier's count of bytes to {barrier.bytes_due}, past {_MOST}")
+        if arrivals > barrier.pending:
+            message = f"makes {arrivals} arrivals on an mbarrier whose phase lacks only {barrier.pending}"
+            wave.halt("race", lane, f"{message}: nothing makes them wait for the next phase")
+        barrier.pending -= arrivals
+        if barrier.pending == barrier.bytes_due == 0:
+            barrier.phase, barrier.pending, barrier.released = barrier.phase + 1, barrier.expected, barrier.gathered
+
+    def complete_copy(self, barrier: Mbarrier, lane: int, size: int) -> None:
+        order = self._wave.order
+        self.update(barrier, lane, 0, -size, order.work_of(barrier.unit, lane, order.clock.now))
+
+    def _keys(self, space: str, lanes: Array, addresses: Array) -> Iterator[tuple[int, Array]]:
+        addressing, own = self._wave.memory.addressing, addresses[lanes].astype(np.int64)
+        if space == "generic":
+            space, own = "shared::cluster", own - WINDOWS["shared"]
+        addressing.check_alignment(space, lanes, own, 8)
+        blocks, offsets = addressing.locate_shared(space, lanes, own, 8)
+        return grouped(lanes, blocks << 32 | offsets)
+
+
+def _space(site: Site) -> str:
+    site.one_of("b64")
+    site.optional("cta", "cluster")
+    return site.space("shared", "shared::cluster", "generic")
+
+
+@instruction("mbarrier.init")
+def initialize(site: Site) -> Action:
+    space, (target, count) = _space(site), site.operands(2)
+    address, slot = site.address(target, space), site.source(count, u32)
+    return lambda wave: wave.part(Mbarriers).initialize(space, address(wave), wave.decisive(slot, "a count"))
+
+
+@instruction("mbarrier.inval")
+def invalidate(site: Site) -> Action:
+    space = _space(site)
+    address = site.address(site.operands(1)[0], space)
+    return lambda wave: wave.part(Mbarriers).invalidate(space, address(wave))
+
+
+@instruction("mbarrier.arrive", "mbarrier.arrive_drop")
+def arrive(site: Site) -> Action:
+    space, expects, relaxed = _space(site), site.flag("expect_tx"), site.optional("release", "relaxed") == "relaxed"
+    site.flag("noComplete")
+    result, target, *amount = site.operands(3) if expects else site.operands(2, 3)
+    state, address = site.destination(result, 64), site.address(target, space)
+    slot = site.source(amount[0] if amount else 1, u32)
+
+    def run(wave: Wave) -> None:
+        barriers, amounts = wave.part(Mbarriers), wave.decisive(slot, "a count")
+        phases = np.zeros(wave.geometry.size, np.uint64)
+        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave)):
+            total, phases[lanes] = int(amounts[lanes].sum()), barrier.phase
+            arrivals = len(lanes) if expects else total
+            barrier.expected -= arrivals * site.name.endswith("drop")
+            knowledge = wave.order.release_relaxed(lanes) if relaxed else wave.order.release(lanes)
+            barriers.update(barrier, lanes[0], arrivals, total * expects, knowledge)
+        wave.write(state, phases)
+
+    return run
+
+
+@instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
+def count_bytes(site: Site) -> Action:
+    space, sign = _space(site), 1 if site.name.endswith("expect_tx") else -1
+    site.flag("relaxed")
+    target, amount = site.operands(2)
+    address, slot = site.address(target, space), site.source(amount, u32)
+
+    def run(wave: Wave) -> None:
+        barriers, amounts = wave.part(Mbarriers), wave.decisive(slot, "a count")
+        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave)):
+            barriers.update(barrier, lanes[0], 0, sign * int(amounts[lanes].sum()), {})
+
+    return run
+
+
+@instruction("mbarrier.try_wait", "mbarrier.test_wait")
+def wait(site: Site) -> Step:
+    """A thread is held here as long as anything else can move, which is one of the schedules that hardware allows."""
+    space, by_parity, relaxed = _space(site), site.flag("parity"), site.optional("acquire", "relaxed") == "relaxed"
+    result, target, phase, *_time_limit = site.operands(3, 4)
+    done, address = site.destination(result, 1), site.address(target, space)
+    slot = site.source(phase, u32 if by_parity else u64)
+
+    def passing(wave: Wave) -> Array:
+        phases, complete = wave.decisive(slot, "a phase"), np.zeros(wave.geometry.size, bool)
+        for barrier, lanes in wave.part(Mbarriers).peek(space, address(wave)):
+            complete[lanes] = True if barrier is None else phases[lanes] & 1 != barrier.phase & 1
+        return complete
+
+    def run(wave: Wave) -> None:
+        complete = passing(wave)
+        for barrier, lanes in wave.part(Mbarriers).used_by(space, wave.active.ids, address(wave)):
+            if complete[lanes].any() and not relaxed:
+                wave.order.acquire(lanes[complete[lanes]], barrier.released)
+        wave.write(done, complete)
+
+    def stuck(wave: Wave, lane: int) -> tuple[Kind, str]:
+        barrier = next(
+            each for each, lanes in wave.part(Mbarriers).peek(space, address(wave)) if each and lane in lanes
+        )
+        lacking = f"lacks {barrier.pending} arrivals and {barrier.bytes_due} bytes"
+        return (
+            "deadlock",
+            f"waits for ever on the mbarrier at byte {barrier.offset}, whose phase {barrier.phase} {lacking}",
+        )
+
+    return Step(run, Gate(passing, stuck, rank=-1, times_out=True))

@@ -1,0 +1,50 @@
+"""The special registers whose values are fixed for a thread's life."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from ptxgen.emulator.lanes import WARP, component
+from ptxgen.plan.arrays import Array
+
+if TYPE_CHECKING:
+    from ptxgen.emulator.wave import Wave
+
+Initial: TypeAlias = Callable[["Wave"], Array | int]
+
+
+def _lane(wave: "Wave") -> Array:
+    return wave.geometry.thread_of % WARP
+
+
+def _along(axis: int) -> dict[str, Initial]:
+    table: dict[str, Initial] = {
+        "%tid": lambda w: component(w.geometry.thread_of, w.geometry.block, axis),
+        "%ntid": lambda w: w.geometry.block[axis],
+        "%ctaid": lambda w: w.geometry.block_index(w.geometry.cluster_of, w.geometry.rank_of, axis),
+        "%nctaid": lambda w: w.geometry.grid[axis],
+        "%clusterid": lambda w: component(w.geometry.cluster_of, w.geometry.cluster_grid, axis),
+        "%nclusterid": lambda w: w.geometry.cluster_grid[axis],
+        "%cluster_ctaid": lambda w: component(w.geometry.rank_of, w.geometry.cluster, axis),
+        "%cluster_nctaid": lambda w: w.geometry.cluster[axis],
+    }
+    return {f"{name}.{'xyz'[axis]}": value for name, value in table.items()}
+
+
+SPECIAL_REGISTERS: dict[str, Initial] = {
+    **_along(0),
+    **_along(1),
+    **_along(2),
+    "%laneid": _lane,
+    "%warpid": lambda w: w.geometry.thread_of // WARP,
+    "%lanemask_eq": lambda w: 1 << _lane(w),
+    "%lanemask_lt": lambda w: (1 << _lane(w)) - 1,
+    "%lanemask_le": lambda w: (2 << _lane(w)) - 1,
+    "%lanemask_gt": lambda w: 2**32 - (2 << _lane(w)),
+    "%lanemask_ge": lambda w: 2**32 - (1 << _lane(w)),
+    "%cluster_ctarank": lambda w: w.geometry.rank_of,
+    "%cluster_nctarank": lambda w: w.geometry.cluster_size,
+    "%smid": lambda w: w.geometry.block_of % w.context.sms,
+    "%nsmid": lambda w: w.context.sms,
+    "%dynamic_smem_size": lambda w: w.context.dynamic_shared,
+    "%total_smem_size": lambda w: w.context.shared_size,
+}
