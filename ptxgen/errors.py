@@ -43,6 +43,10 @@ class DeviceError(PtxgenError):
     """A device is missing, or one of its calls failed."""
 
 
+class OutOfMemory(DeviceError):
+    """A buffer does not fit the device."""
+
+
 class LoadError(DeviceError):
     """A GPU's driver did not take the PTX."""
 

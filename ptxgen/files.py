@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,8 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
             final.parent.mkdir(parents=True, exist_ok=True)
             drafts[final] = final.with_name(f".ptxgen-{os.getpid()}-{len(drafts)}.tmp")
             drafts[final].write_bytes(content.encode() if isinstance(content, str) else content)
+            if final.exists():
+                shutil.copymode(final, drafts[final])
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:
@@ -59,3 +62,8 @@ def file_stem(name: str) -> str:
 def printable(text: str) -> str:
     """Control characters written out, so that a user's text cannot break a line or steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def markdown_text(text: str) -> str:
+    """Escaped for a heading or a table's cell."""
+    return re.sub(r"[\\`*\[\]<>|#&~!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))

@@ -10,11 +10,14 @@ import typer
 
 from ptxgen import __version__
 from ptxgen.cli.emit import emit
+from ptxgen.cli.inspect import inspect
+from ptxgen.cli.lint import lint
+from ptxgen.cli.run import run
 from ptxgen.cli.tune import tune
 from ptxgen.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (emit, verify, tune):
+for command in (emit, verify, tune, run, lint, inspect):
     app.command()(command)
 
 

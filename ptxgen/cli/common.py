@@ -1,5 +1,6 @@
 """Options and conventions that the commands share. Results go to standard output, everything else to standard error."""
 
+import io
 import json
 import sys
 from collections.abc import Iterator
@@ -38,9 +39,14 @@ def clear_errors(as_json: bool) -> Iterator[None]:
     """Unusable input ends in its cause and exit status 2, with no traceback."""
     try:
         yield
-    except (PtxgenError, MemoryError) as error:
-        message = str(error) if isinstance(error, PtxgenError) else f"out of memory: {error}"
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except (PtxgenError, MemoryError, OSError) as error:
+        message = f"out of memory: {error}" if isinstance(error, MemoryError) else str(error)
         note(f"error: {message}")
+        if isinstance(error, OSError) and error.filename is None:
+            sys.stdout = io.StringIO()  # standard output itself failed, and would again at exit
         if as_json:
             print_json({"ok": False, "error": message})
         raise typer.Exit(UNUSABLE) from None

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +13,8 @@ from ptxgen.files import has_text, write_files
 
 def emit(
     spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML or JSON spec.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE.ptx", help="Write this and FILE.manifest.json.")
+    destination: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE.ptx", help="Write this and FILE.manifest.json.")
     ] = None,
     target: TargetName = None,
     check: Annotated[
@@ -29,6 +30,7 @@ def emit(
     from ptxgen.spec import load_spec
     from ptxgen.spec.emit import emit as emit_kernel
 
+    output = None if destination in (None, "-") else Path(str(destination))
     with clear_errors(as_json):
         if check and output is None:
             raise InputError("--check compares with files: name the PTX with -o")
@@ -42,13 +44,13 @@ def emit(
                 sys.stdout.write(kernel.ptx)
             return
 
-        if not output.name or output.is_dir():
+        if str(destination).endswith(("/", os.sep)) or not output.name or output.is_dir():
             raise InputError(f"{output} is a folder; -o takes the name of the PTX file")
         files = {
             output: kernel.ptx,
             output.with_suffix(".manifest.json"): json.dumps(kernel.manifest(), indent=2) + "\n",
         }
-        if any(path.resolve() == spec.resolve() for path in files):
+        if any(os.path.realpath(path) == os.path.realpath(spec) for path in files):
             raise InputError(f"writing {output} would overwrite the spec")
         stale = [str(path) for path, text in files.items() if check and not has_text(path, text)]
         if not check:

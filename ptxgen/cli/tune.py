@@ -30,7 +30,7 @@ def tune(
     """
     from ptxgen.cli.display import progress_bar
     from ptxgen.devices import Devices
-    from ptxgen.ptx.targets import get_target
+    from ptxgen.ptx.targets import DEFAULT_TARGET, get_target
     from ptxgen.ptx.tools import find_tool
     from ptxgen.spec import load_specs
     from ptxgen.tune import Limits, tune_spec
@@ -41,15 +41,17 @@ def tune(
         wanted = None if target is None else get_target(target)
 
         def check(spec: "Spec") -> None:
-            chosen = devices.pick(wanted or spec.target)[0]
+            chosen = devices.pick(wanted or spec.target or DEFAULT_TARGET)[0]
             check_tunable(spec, chosen, tuning_target(spec, chosen, wanted))
 
         specs = load_specs(paths or [], check, named_apart=True)
         if find_tool("ptxas") is None:
             note("ptxas was not found, so registers and spills are not known; the 'tools' extra installs it")
         for spec in specs:
-            chosen, description = devices.pick(wanted or spec.target)
+            chosen, description = devices.pick(wanted or spec.target or DEFAULT_TARGET)
             note(f"{spec.name}: tuning on {description}")
+            for reason in spec.unusable_values(tuning_target(spec, chosen, wanted)):
+                note(f"{spec.name}: {reason}")
             with progress_bar(spec.name) as progress:
                 tunings.append(tune_spec(spec, chosen, results, wanted, Limits(budget, seconds), seed, progress))
             if not as_json:
@@ -59,9 +61,9 @@ def tune(
                 note("a candidate crashed the GPU's context, so nothing further was run")
                 break
 
-    ok = all(tuning.ok for tuning in tunings)
-    if as_json:
-        print_json({"ok": ok, "specs": [_summary(tuning) for tuning in tunings]})
+        ok = all(tuning.ok for tuning in tunings)
+        if as_json:
+            print_json({"ok": ok, "specs": [_summary(tuning) for tuning in tunings]})
     if not ok:
         raise typer.Exit(CHECK_FAILED)
 

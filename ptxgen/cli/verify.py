@@ -19,7 +19,7 @@ def verify(
         Path | None, typer.Option(metavar="DIR", help="Write each case as a folder with a launch file.")
     ] = None,
     effort: Annotated[
-        float, typer.Option(min=0, help="The emulator skips a shape that needs more seconds, roughly.")
+        float, typer.Option(min=0, help="Seconds, roughly, that the emulator gives a spec's own shapes.")
     ] = 4.0,
     seed: Seed = 0,
     as_json: Json = False,
@@ -69,13 +69,13 @@ def verify(
                     note("a kernel crashed the GPU's context, so nothing further was run")
                     break
 
-    failed = sum(not case["ok"] for case in cases)
-    if as_json:
-        used = ", ".join(dict.fromkeys(case["device"] for case in cases))
-        print_json({"ok": bool(cases) and not failed, "device": used, "skipped": skipped, "cases": cases})
-    else:
-        not_run = f"; {len(skipped)} of the specs' shapes not run" if skipped else ""
-        print(f"{len(cases) - failed} of {len(cases)} cases passed{not_run}")
+        failed = sum(not case["ok"] for case in cases)
+        if as_json:
+            used = ", ".join(dict.fromkeys(case["device"] for case in cases))
+            print_json({"ok": bool(cases) and not failed, "device": used, "skipped": skipped, "cases": cases})
+        else:
+            not_run = f"; {len(skipped)} of the specs' shapes not run" if skipped else ""
+            print(f"{len(cases) - failed} of {len(cases)} cases passed{not_run}")
     if failed or not cases:
         raise typer.Exit(CHECK_FAILED)
 

@@ -1,13 +1,14 @@
 """Memory and launches on one GPU."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from ptxgen.cuda.arguments import argument_bytes
 from ptxgen.cuda.driver import Driver
 from ptxgen.cuda.modules import Module, Modules
-from ptxgen.errors import DeviceError, KernelFault, LaunchError
+from ptxgen.errors import DeviceError, KernelFault, LaunchError, OutOfMemory
 from ptxgen.plan import Call
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import POISON, Finding
@@ -29,8 +30,7 @@ class CudaDevice:
         self.sms, self.l2_size = self._attribute("MULTIPROCESSOR_COUNT"), self._attribute("L2_CACHE_SIZE")
         self.shared_per_block = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.memory: int = driver.call("cuDeviceTotalMem", self._device)
-        version = driver.call("cuDriverGetVersion")
-        self.driver_version = f"CUDA {version // 1000}.{version % 1000 // 10}"
+        self.driver_version = driver.version
 
         self._context = driver.call("cuDevicePrimaryCtxRetain", self._device)
         self.make_current()
@@ -63,7 +63,7 @@ class CudaDevice:
         except KernelFault:
             raise
         except DeviceError as error:
-            raise DeviceError(f"{self.name} has no room for the {size:,} bytes of {name}: {error}") from None
+            raise OutOfMemory(f"{self.name} has no room for the {size:,} bytes of {name}: {error}") from None
         self._buffers[address] = name, size
         self.poison(address)
         return address
@@ -100,10 +100,33 @@ class CudaDevice:
                 f"{call.entry} needs {call.shared:,} bytes of shared memory, and {limit}; name its target"
             )
         function = self.modules.function(module, call.entry, call.shared)
-        values = [np.frombuffer(argument.to_bytes(), np.uint8).copy() for argument in call.arguments]
+        values = [argument_bytes(argument) for argument in call.arguments]
         pointers = np.array([value.ctypes.data for value in values], np.uint64)
         parameters = pointers.ctypes.data if values else 0
-        self.driver.call("cuLaunchKernel", function, *call.grid, *call.block, call.shared, self.stream, parameters, 0)
+        if call.cluster or call.dependent:
+            self.driver.call("cuLaunchKernelEx", self._configuration(call), function, parameters, 0)
+        else:
+            self.driver.call(
+                "cuLaunchKernel", function, *call.grid, *call.block, call.shared, self.stream, parameters, 0
+            )
+
+    def _configuration(self, call: Call) -> Any:
+        api, attributes = self.driver.api, []
+        if call.cluster:
+            attributes.append(api.CUlaunchAttribute())
+            attributes[-1].id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            shape = attributes[-1].value.clusterDim
+            shape.x, shape.y, shape.z = call.cluster
+        if call.dependent:
+            attributes.append(api.CUlaunchAttribute())
+            attributes[-1].id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attributes[-1].value.programmaticStreamSerializationAllowed = 1
+        config = api.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = call.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = call.block
+        config.sharedMemBytes, config.hStream = call.shared, self.stream
+        config.attrs, config.numAttrs = attributes, len(attributes)  # setting the list alone leaves the count at 0
+        return config
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self.driver.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -29,13 +29,20 @@ class Driver:
             raise DeviceError(f"cuda-bindings cannot be imported: {error}") from error
         self.api: Any = driver
         try:
-            self.call("cuInit", 0)
+            (status,) = driver.cuInit(0)
         except RuntimeError as error:  # how the bindings say that they found no library
             raise DeviceError("no NVIDIA driver was found") from error
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise DeviceError(f"cuInit failed: {status.name}")
+        version = driver.cuDriverGetVersion()[1]
+        self.version = f"CUDA {version // 1000}.{version % 1000 // 10}"
 
     def call(self, name: str, *arguments: Any) -> Any:
         """What the call gives besides its status: nothing, one value, or a list."""
-        status, *results = getattr(self.api, name)(*arguments)
+        try:
+            status, *results = getattr(self.api, name)(*arguments)
+        except RuntimeError as error:
+            raise DeviceError(f"this driver, for {self.version}, lacks {name}; upgrade it to CUDA 13") from error
         if status.name in _FAULTS:
             raise KernelFault(f"a kernel crashed on the GPU: {status.name}")
         if status != self.api.CUresult.CUDA_SUCCESS:

@@ -35,7 +35,10 @@ def candidates(op: Gemm, target: Target, axes: Axes) -> list[Candidate]:
             else:
                 found[Candidate(op, family, config, target)] = None
     if not found:
-        raise refusals[0]  # a space lists its least demanding config first
+        first = refusals[0]  # a space lists its least demanding config first
+        if first.key in ("kernel.tile", "kernel.warps") and "tile" not in axes:
+            raise ConfigError(f"none of the usual tiles works, so name one; for the smallest, {first}", first.key)
+        raise first
     return list(found)
 
 

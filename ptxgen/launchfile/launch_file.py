@@ -1,6 +1,7 @@
 """Reading a launch file, and running it."""
 
 import math
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,14 +13,26 @@ import numpy as np
 from ptxgen.documents import Document, read_document
 from ptxgen.documents.values import Key
 from ptxgen.dtypes import DTYPES, u64
-from ptxgen.errors import InputError, suggest
+from ptxgen.errors import InputError, KernelFault, LaunchError, suggest
+from ptxgen.files import file_stem, write_files
 from ptxgen.launchfile.schema import SCHEMA, STEP
+from ptxgen.launchfile.writer import npy_bytes
 from ptxgen.plan.arrays import Array, npy_dtype
-from ptxgen.plan.device import Device
+from ptxgen.plan.device import Device, Finding, Kind
 from ptxgen.plan.operands import Outcome
-from ptxgen.plan.plan import Call, Scalar, Triple
+from ptxgen.plan.plan import Call, Scalar, Struct, Triple
+from ptxgen.plan.tensor_map import SIZE as TENSOR_MAP_SIZE
+from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx import ir
-from ptxgen.ptx.parser import read_module
+from ptxgen.ptx.parser import naming_file, read_module
+from ptxgen.ptx.targets import Target, get_target
+
+MAX_BUFFER = 16 << 30  # it is read back whole
+_FAULT_KINDS: dict[str, Kind] = {
+    "CUDA_ERROR_ILLEGAL_ADDRESS": "out-of-bounds",
+    "CUDA_ERROR_MISALIGNED_ADDRESS": "misaligned",
+    "CUDA_ERROR_LAUNCH_TIMEOUT": "deadlock",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,7 @@ class Buffer:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     contents: Array | None  # None if nothing has written it yet
+    file: Path | None = None
 
     @property
     def size(self) -> int:
@@ -41,8 +55,25 @@ class LaunchFile:
     buffers: dict[str, Buffer]
     calls: list[Call]  # a pointer's value is its offset in its buffer
 
+    @property
+    def target(self) -> Target:
+        return get_target(self.module.target)
+
+    def output_paths(self, folder: Path) -> dict[str, Path]:
+        """Where each buffer is saved. A name cannot steer its file, or have an input overwritten."""
+        paths = {name: folder / f"{file_stem(name)}.npy" for name in self.buffers}
+        if len({str(path).lower() for path in paths.values()}) < len(paths):
+            raise InputError(f"two of the buffers {', '.join(paths)} would be saved to one file; rename one")
+        inputs = {os.path.realpath(buffer.file) for buffer in self.buffers.values() if buffer.file}
+        for path in (path for path in paths.values() if os.path.realpath(path) in inputs):
+            raise InputError(f"saving to {folder} would overwrite the input {path}; name another folder")
+        return paths
+
+    def save(self, outcome: Outcome, paths: Mapping[str, Path]) -> None:
+        write_files({paths[name]: npy_bytes(array) for name, array in outcome.outputs.items() if name in paths})
+
     def run(self, device: Device) -> Outcome:
-        """The outcome holds every buffer."""
+        """The outcome holds every buffer, unless the kernel crashed a GPU."""
         with ExitStack() as allocations:
             bases = {}
             for name, buffer in self.buffers.items():
@@ -53,7 +84,11 @@ class LaunchFile:
             calls = [
                 replace(call, arguments=tuple(each.rebased(bases) for each in call.arguments)) for call in self.calls
             ]
-            findings = device.run(self.ptx, calls)
+            try:
+                with naming_file(self.ptx_path):
+                    findings = device.run(self.ptx, calls)
+            except KernelFault as fault:
+                return Outcome({}, [Finding(_FAULT_KINDS.get(str(fault).rpartition(" ")[2], "trap"), None, str(fault))])
             outputs = {
                 name: device.download(bases[name], buffer.size).view(buffer.dtype).reshape(buffer.shape)
                 for name, buffer in self.buffers.items()
@@ -81,8 +116,11 @@ def load_launch_file(path: Path | str) -> LaunchFile:
 
 def _buffer(document: Document, key: Key, given: Mapping[str, Any]) -> Buffer:
     if given.keys() == {"dtype", "shape"}:
-        return Buffer(npy_dtype(DTYPES[given["dtype"]]), tuple(given["shape"]), None)
-    if given.keys() != {"file"}:
+        buffer = Buffer(npy_dtype(DTYPES[given["dtype"]]), tuple(given["shape"]), None)
+        if buffer.size <= MAX_BUFFER:
+            return buffer
+        document.blame(key, f"the buffer has {buffer.size:,} bytes; the limit is {MAX_BUFFER:,}")
+    elif given.keys() != {"file"}:
         document.blame(key, "a buffer has either a file, or a dtype and a shape")
     else:
         path = document.path.parent / given["file"]
@@ -94,7 +132,7 @@ def _buffer(document: Document, key: Key, given: Mapping[str, Any]) -> Buffer:
             document.blame((*key, "file"), f"{path} is not a whole .npy file of numbers: {error}")
         else:
             array = array.astype(array.dtype.newbyteorder("<"), copy=False)
-            return Buffer(array.dtype, array.shape, array)
+            return Buffer(array.dtype, array.shape, array, path)
     return Buffer(np.dtype(np.uint8), (0,), None)
 
 
@@ -116,35 +154,51 @@ def _call(
         return None
     arguments = [_argument(document, (*key, "args", at), given[at], params[at], buffers) for at in range(len(params))]
     grid, block = _triple(step.get("grid", 1)), _triple(step.get("block", 1))
-    return Call(entry, grid, block, step.get("shared", 0), tuple(each for each in arguments if each))
+    cluster, known = _triple(step["cluster"]) if "cluster" in step else None, tuple(each for each in arguments if each)
+    return Call(entry, grid, block, step.get("shared", 0), known, cluster, step.get("dependent", False))
 
 
 def _argument(
     document: Document, key: Key, given: Mapping[str, Any], param: ir.Variable, buffers: Mapping[str, Buffer]
-) -> Scalar | None:
+) -> Scalar | Struct | TensorMap | None:
     kinds = [name for name in given if name != "offset" or "buffer" not in given]
     if len(kinds) != 1 or kinds == ["offset"]:
         document.blame(
-            key, "an argument is one of {buffer: NAME}, with an offset if need be, or a number such as {s32: 1}"
+            key, "an argument is one of: a buffer (and its offset), a tensormap, bytes, or a number such as s32"
         )
         return None
     (kind,) = kinds
-    if kind == "buffer" and given[kind] not in buffers:
-        document.blame(
-            key, f"there is no buffer {given[kind]!r}" + f"; {suggest(given[kind], buffers)}" * bool(buffers)
-        )
+    value = given[kind]
+    buffer = value if kind == "buffer" else value["buffer"] if kind == "tensormap" else None
+    if buffer is not None and buffer not in buffers:
+        document.blame(key, f"there is no buffer {buffer!r}" + f"; {suggest(buffer, buffers)}" * bool(buffers))
         return None
-    argument = (
-        Scalar(u64, given.get("offset", 0), given[kind]) if kind == "buffer" else Scalar(DTYPES[kind], given[kind])
-    )
+    try:
+        if kind == "tensormap":
+            sizes = tuple(value["dims"]), tuple(value.get("strides", ())), tuple(value["box"])
+            tensor_map = TensorMap(
+                DTYPES[value["dtype"]], value.get("offset", 0), *sizes, value.get("swizzle", 0), buffer
+            )
+            tensor_map.check()
+            _check_parameter(param, kind, TENSOR_MAP_SIZE, None)
+            return tensor_map
+        if kind == "bytes":
+            _check_parameter(param, f"{len(bytes.fromhex(value))} bytes", len(bytes.fromhex(value)), None)
+            return Struct(bytes.fromhex(value))
+        scalar = Scalar(DTYPES[kind], value) if buffer is None else Scalar(u64, given.get("offset", 0), buffer)
+        _check_parameter(param, kind, len(scalar.to_bytes()), scalar.dtype.is_integer)
+    except LaunchError as error:
+        document.blame(key, str(error))
+        return None
+    return scalar
+
+
+def _check_parameter(param: ir.Variable, kind: str, size: int, is_integer: bool | None) -> None:
     declared = DTYPES.get(param.type)
-    size = declared.size * math.prod(each or 0 for each in param.dimensions) if declared else None
-    if size != argument.dtype.size or (
-        declared and declared.kind != "bits" and declared.is_integer != argument.dtype.is_integer
-    ):
+    wanted = declared and declared.size * math.prod(each or 0 for each in param.dimensions)
+    if wanted != size or (declared and declared.kind != "bits" and is_integer not in (None, declared.is_integer)):
         shown = param.type + "".join(f"[{each}]" for each in param.dimensions)
-        document.blame(key, f"the parameter {param.name} is .{shown}, so its argument cannot be {kind}")
-    return argument
+        raise LaunchError(f"the parameter {param.name} is .{shown}, so its argument cannot be {kind}")
 
 
 def _triple(given: int | list[int]) -> Triple:

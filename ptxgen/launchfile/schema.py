@@ -4,6 +4,7 @@ from typing import Any
 
 from ptxgen.dtypes import DTYPES, FLOATS, INTEGERS, tf32
 from ptxgen.plan.plan import PARAMETER_TYPES
+from ptxgen.plan.tensor_map import MAX_RANK, SWIZZLES
 
 LAUNCH_FORMAT = 1
 BUFFER_TYPES = [dtype.name for dtype in (*FLOATS, *INTEGERS) if dtype != tf32]
@@ -27,14 +28,34 @@ def _scalar(name: str) -> dict[str, Any]:
 
 
 _TEXT = {"type": "string"}
+_HEX = {"type": "string", "pattern": "^( *[0-9a-fA-F]{2})+$", "x-expected": "pairs of hexadecimal digits"}
 _DTYPE = {"type": "string", "enum": BUFFER_TYPES}
 _BYTES = {"type": "integer", "minimum": 0, "maximum": 2**48}
 _EXTENT = _counts(1, 3) | {"type": ["array", "integer"], "minimum": 1}
-_ARGUMENT = _section({"buffer": _TEXT, "offset": _BYTES, **{name: _scalar(name) for name in PARAMETER_TYPES}})
+_MAP_SIZES = {"dims": _counts(0, MAX_RANK), "strides": _counts(0, MAX_RANK, least_items=0), "box": _counts(0, MAX_RANK)}
+_SWIZZLE = {"type": "integer", "enum": list(SWIZZLES)}
+_TENSOR_MAP = _section(
+    {"buffer": _TEXT, "offset": _BYTES, "dtype": _DTYPE, **_MAP_SIZES, "swizzle": _SWIZZLE},
+    "buffer",
+    "dtype",
+    "dims",
+    "box",
+)
+_ARGUMENT = _section(
+    {
+        "buffer": _TEXT,
+        "offset": _BYTES,
+        "tensormap": _TENSOR_MAP,
+        "bytes": _HEX,
+        **{name: _scalar(name) for name in PARAMETER_TYPES},
+    }
+)
 STEP = {
     "entry": _TEXT,
     "grid": _EXTENT,
     "block": _EXTENT,
+    "cluster": _EXTENT,
+    "dependent": {"type": "boolean"},
     "shared": _BYTES,
     "args": {"type": "array", "items": _ARGUMENT},
 }

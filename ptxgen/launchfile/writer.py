@@ -9,7 +9,8 @@ import yaml
 
 from ptxgen.launchfile.schema import LAUNCH_FORMAT
 from ptxgen.plan.arrays import Array
-from ptxgen.plan.plan import Call, Scalar
+from ptxgen.plan.plan import Call, Scalar, Struct
+from ptxgen.plan.tensor_map import TensorMap
 
 
 def npy_bytes(array: Array) -> bytes:
@@ -22,6 +23,8 @@ def launch_text(ptx_name: str, buffers: Mapping[str, Any], calls: Sequence[Call]
     """A pointer's value must be its offset in its buffer."""
     steps = [
         {"entry": call.entry, "grid": list(call.grid), "block": list(call.block), "shared": call.shared}
+        | ({"cluster": list(call.cluster)} if call.cluster else {})
+        | ({"dependent": True} if call.dependent else {})
         | {"args": [_argument(argument) for argument in call.arguments]}
         for call in calls
     ]
@@ -31,7 +34,13 @@ def launch_text(ptx_name: str, buffers: Mapping[str, Any], calls: Sequence[Call]
     )
 
 
-def _argument(argument: Scalar) -> dict[str, Any]:
+def _argument(argument: Scalar | Struct | TensorMap) -> dict[str, Any]:
+    if isinstance(argument, Struct):
+        return {"bytes": argument.data.hex()}
+    if isinstance(argument, TensorMap):
+        sizes = {"dims": list(argument.dims), "strides": list(argument.strides), "box": list(argument.box)}
+        place = {"buffer": argument.buffer, "offset": argument.address, "dtype": argument.dtype.name}
+        return {"tensormap": {**place, **sizes, "swizzle": argument.swizzle}}
     if argument.buffer is None:
         return {argument.dtype.name: argument.value}
     return {"buffer": argument.buffer, **({"offset": argument.value} if argument.value else {})}

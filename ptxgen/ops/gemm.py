@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 
 from ptxgen.dtypes import DType, bf16, f16, f32, tf32, u64
 from ptxgen.errors import ConfigError
-from ptxgen.plan import Dim, Requirement, Symbol, Tensor, minimum
+from ptxgen.plan import Dim, Requirement, Symbol, Tensor, maximum, minimum
 from ptxgen.plan.tensor import WIDEST_ACCESS
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
@@ -132,8 +132,7 @@ class Gemm:
         for tensor in (self.a, self.b, self.c):
             _, length, ld = storage(tensor)
             rules.append(Requirement.at_most(length, ld, f"{ld} must be at least {length}, the length of a row"))
-        batch_span = minimum(BATCH, 2) // 2 * (minimum(M, 1) * (N + (M - 1) * self.c.strides[1]))
-        rules.append(Requirement.at_most(batch_span, self.c.strides[0], "stride_c must keep the batches of c apart"))
+        rules.append(Requirement.at_most(overlap(self.c), 0, "stride_c must keep the batches of c apart"))
         if self.has_last_k:
             rules.append(Requirement.at_most(LAST_K, K, "last_k can be at most k"))
         return rules
@@ -176,13 +175,15 @@ class Gemm:
         """The largest `|actual - reference| / max(1, |reference|)` that passes, for inputs within [-1, 1].
 
         A tensor core truncates the running sum once or twice per instruction. The sum grows as the root of k and
-        the number of instructions as k, so past k = 512 the allowance grows as k to the power 1.5.
+        the number of instructions as k, so past k = 512 the allowance grows as k to the power 1.5. The worst of
+        many elements is worse, so for a large output it starts to grow sooner.
         """
         plain, fused = {f32: (2e-5, 4e-5), f16: (0.002, 0.002), bf16: (0.008, 0.012)}[self.out_dtype]
         depth = shape.k * (2 if self.a_dtype == tf32 else 1) / 512
         scale = max(1.0, abs(self.epilogue.alpha or 1.0))
+        onset = 1.0 if shape.batch * shape.m * shape.n <= 2**17 else 0.5
         # alpha magnifies the sum's error, but not the output's rounding.
-        summing = 2e-5 * (scale - 1) * min(1.0, depth) + 8e-5 * scale * max(0.0, math.pow(depth, 1.5) - 1)
+        summing = 2e-5 * (scale - 1) * min(1.0, depth) + 8e-5 * scale * max(0.0, math.pow(depth, 1.5) - onset)
         return (plain if self.epilogue.is_plain else fused) + summing
 
 
@@ -190,6 +191,15 @@ def storage(matrix: Tensor) -> tuple[Dim, Dim, Dim]:
     """How a [batch, rows, columns] tensor is stored: the number of rows, their length and their stride."""
     outer, inner = (1, 2) if matrix.strides[2] == 1 else (2, 1)
     return matrix.shape[outer], matrix.shape[inner], matrix.strides[outer]
+
+
+def overlap(matrix: Tensor) -> Dim:
+    """At most 0 if the batches share no element: they follow one another, or their rows take turns."""
+    (rows, length, ld), stride = storage(matrix), matrix.strides[0]
+    in_sequence = (rows - 1) * ld + length - stride
+    # Limited so that the product stays within 64 bits.
+    in_turns = maximum(length - stride, (BATCH - 1) * minimum(stride, ld) + length - ld)
+    return minimum(minimum(in_sequence, in_turns), minimum(BATCH - 1, minimum(rows, length)))
 
 
 def _matrix(name: str, dtype: DType, rows: Dim, columns: Dim, transposed: bool, alignment: int) -> Tensor:

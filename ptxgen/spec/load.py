@@ -12,12 +12,14 @@ from ptxgen.dtypes import DTYPES, bf16, f32, tf32
 from ptxgen.errors import InputError
 from ptxgen.files import file_stem
 from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import storage
+from ptxgen.ops.gemm import overlap, storage
+from ptxgen.plan import evaluate
 from ptxgen.ptx.targets import TARGETS
 from ptxgen.spec.schema import SPEC_FORMAT, spec_schema, spelling
 from ptxgen.spec.spec import Spec
 
 SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+MAX_OUTPUTS = 2**40  # far more than any GPU holds, and few enough tiles for a grid
 MAX_CANDIDATES = 10_000
 
 
@@ -126,14 +128,18 @@ def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> No
         document.blame((*key, "last_k"), f"last_k is {shape.last_k}, but can be at most k, {shape.k}")
     if shape.broadcast_b and shape.stride_b:
         document.blame((*key, "stride_b"), "broadcast_b means a stride_b of 0; give one or the other")
+    if shape.batch * shape.m * shape.n > MAX_OUTPUTS:
+        document.blame(
+            key, f"the output has {shape.batch * shape.m * shape.n:,} elements; the limit is {MAX_OUTPUTS:,}"
+        )
     sizes = op.sizes(shape)
     for tensor in (op.a, op.b, op.c):
-        rows, length, ld = (str(dim) for dim in storage(tensor))
-        stride, span = f"stride_{tensor.name}", (sizes[rows] - 1) * sizes[ld] + sizes[length] if sizes[rows] else 0
+        _, length, ld = (str(dim) for dim in storage(tensor))
+        stride = f"stride_{tensor.name}"
         if sizes[ld] < sizes[length]:
             row = f"a row of {tensor.name} has {length} = {sizes[length]} elements"
             document.blame((*key, ld), f"{ld} is {sizes[ld]}, but in layout {op.layout} {row}")
-        elif shape.batch > 1 and sizes[stride] < span and (sizes[stride] or tensor.name == "c"):
-            document.blame((*key, stride), f"{stride} is {sizes[stride]}, but one batch of {tensor.name} spans {span}")
+        elif evaluate(overlap(tensor), sizes) > 0 and (sizes[stride] or tensor.name == "c"):
+            document.blame((*key, stride), f"with a {stride} of {sizes[stride]}, the batches of {tensor.name} overlap")
         elif sizes[stride] * shape.batch >= 2**60:
             document.blame(key, f"{tensor.name} would span more than a 64-bit address can reach")

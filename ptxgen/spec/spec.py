@@ -9,6 +9,7 @@ from typing import Any
 from ptxgen.documents import Document, DocumentError
 from ptxgen.errors import ConfigError
 from ptxgen.kernels import Candidate, candidates, choose
+from ptxgen.kernels.family import setting_text
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target
 
@@ -38,9 +39,21 @@ class Spec:
 
     def search_space(self, shape: GemmShape, target: Target) -> list[Candidate]:
         """The candidates for one shape, which may assume all that this shape allows."""
-        axes = {key: [value] for key, value in self.kernel.items()} | dict(self.tune)
         with self._placing_refusals(tuning=True):
-            return candidates(self.op.suited_to([shape]), target, axes)
+            return candidates(self.op.suited_to([shape]), target, self._axes)
+
+    def unusable_values(self, target: Target) -> Iterator[str]:
+        """For each value under `tune` that no candidate can have, why not."""
+        for key, values in self.tune.items():
+            for value in values:
+                try:
+                    candidates(self.op, target, self._axes | {key: [value]})
+                except ConfigError as refusal:
+                    yield f"no candidate has {key} {setting_text(value)}: {refusal}"
+
+    @property
+    def _axes(self) -> dict[str, list[Any]]:
+        return {key: [value] for key, value in self.kernel.items()} | dict(self.tune)
 
     @contextmanager
     def _placing_refusals(self, tuning: bool = False) -> Iterator[None]:

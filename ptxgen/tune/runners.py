@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ptxgen.cuda import CudaDevice, time_plan
 from ptxgen.emulator import Emulator
-from ptxgen.errors import KernelFault, LaunchError, LoadError
+from ptxgen.errors import KernelFault, LaunchError, LoadError, OutOfMemory
 from ptxgen.kernels.gpus import Gpu, typical_gpu
 from ptxgen.plan.device import Device
 from ptxgen.plan.operands import Operands
@@ -86,7 +86,7 @@ class Timer(Runner):
                     operands = cleanup.enter_context(problem.operands(self._gpu))
                 try:
                     yield self._check_and_time(problem, operands, kernel, trial)
-                except (LoadError, LaunchError) as error:
+                except (LoadError, LaunchError, OutOfMemory) as error:
                     yield replace(trial, status="refused", cause=str(error))
                 except KernelFault as fault:
                     yield replace(trial, status="crashed", cause=str(fault))

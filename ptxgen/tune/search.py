@@ -17,7 +17,7 @@ from ptxgen.tune.runners import Estimator, Runner, Timer
 from ptxgen.tune.shortlist import prepared, shortlist
 from ptxgen.tune.store import Store
 from ptxgen.tune.trial import Basis, Standings, Trial, ranked
-from ptxgen.verify.selection import too_large
+from ptxgen.verify.selection import does_not_fit
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
@@ -58,7 +58,7 @@ def check_tunable(spec: Spec, device: Device, target: Target) -> None:
         first = spec.search_space(shape, target)[0]
         reason = None if shape.batch * shape.m * shape.n else "its output is empty"
         if isinstance(device, CudaDevice):
-            reason = reason or too_large(first.op, first.outline(), shape, device, 0)
+            reason = reason or does_not_fit(first.op, first.op.tensors, shape, device)
         if reason:
             raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be tuned: {reason}")])
 

@@ -2,10 +2,9 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 
-from ptxgen.files import printable
+from ptxgen.files import markdown_text, printable
 from ptxgen.kernels.family import setting_text
 from ptxgen.ptx.targets import Target
 from ptxgen.tune.trial import Basis, Standings, Trial
@@ -35,17 +34,17 @@ def cells(trial: Trial, basis: Basis) -> dict[str, str]:
 
 
 def markdown_table(name: str, target: Target, basis: Basis, standings: Sequence[Standings]) -> str:
-    lines = [f"# {_markdown(name)}", "", f"Target {target.name}. Times are **{_markdown(str(basis))}**."]
+    lines = [f"# {markdown_text(name)}", "", f"Target {target.name}. Times are **{markdown_text(str(basis))}**."]
     if not basis.measured:
         lines.append("They come from a cost model. The verified rows ran on the emulator, on small shapes.")
     for each in standings:
         rows = [cells(trial, basis) for trial in each.trials]
         headings = list(dict.fromkeys(heading for row in rows for heading in row))
-        lines += ["", f"## {_markdown(str(each.shape))}", ""]
+        lines += ["", f"## {markdown_text(str(each.shape))}", ""]
         if any(trial.cold is False for trial in each.trials):
             lines += ["The operands are so small that they stayed in L2.", ""]
         lines += [f"| {' | '.join(headings)} |", f"|{'---|' * len(headings)}"]
-        lines += [f"| {' | '.join(_markdown(row.get(heading, '')) for heading in headings)} |" for row in rows]
+        lines += [f"| {' | '.join(markdown_text(row.get(heading, '')) for heading in headings)} |" for row in rows]
     return "\n".join(lines) + "\n"
 
 
@@ -65,10 +64,6 @@ def csv_table(name: str, target: Target, basis: Basis, standings: Sequence[Stand
     writer.writeheader()
     writer.writerows({key: _spreadsheet(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|#&~!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))
 
 
 def _spreadsheet(value: object) -> object:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import ml_dtypes
 import numpy as np
 
 from ptxgen.ops import Gemm, GemmShape
@@ -68,6 +69,10 @@ def scaled_error(actual: Array, expected: Array) -> tuple[float, int]:
         chunk = slice(start, start + _CHUNK)
         with np.errstate(invalid="ignore"):
             errors = np.abs(got[chunk].astype(np.float64) - wanted[chunk]) / np.maximum(1, np.abs(wanted[chunk]))
+        if not np.isfinite(errors).all():
+            # Infinity is the right rounding of what lies beyond the type's range.
+            largest_finite = float(ml_dtypes.finfo(got.dtype).max)  # type: ignore[no-untyped-call]
+            errors[np.isinf(got[chunk]) & (np.sign(got[chunk]) * wanted[chunk] >= largest_finite)] = 0
         index = int(errors.argmax())
         if math.isnan(errors[index]):
             return math.nan, start + index

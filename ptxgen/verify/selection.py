@@ -1,15 +1,17 @@
 """Which cases a device runs for a kernel, and which of the spec's shapes are too large for it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ptxgen.cuda import CudaDevice
+from ptxgen.emulator.global_memory import MAX_RESIDENT, MAX_SPAN, PAGE
 from ptxgen.kernels import Candidate
 from ptxgen.kernels.family import Outline
 from ptxgen.ops import Gemm, GemmShape
-from ptxgen.plan import ceil_div
+from ptxgen.plan import Tensor, ceil_div
 from ptxgen.plan.device import Device
+from ptxgen.plan.placement import Layout
 from ptxgen.verify.cases import Case, awkward_cases, fitted
 
 DEFAULT_EFFORT = 4.0
@@ -29,34 +31,53 @@ class Selection:
 def select_cases(
     candidate: Candidate, shapes: Sequence[GemmShape], device: Device, effort: float = DEFAULT_EFFORT
 ) -> Selection:
-    """The emulator takes a shape that it can run in about `effort` seconds."""
-    op, outline, cases, skipped = candidate.op, candidate.outline(), [], {}
-    on_gpu = isinstance(device, CudaDevice)
+    """The emulator takes the spec's shapes in order, as far as about `effort` seconds go."""
+    op, outline, tensors = candidate.op, candidate.outline(), candidate.plan().tensors.values()
+    on_gpu, cases, skipped = isinstance(device, CudaDevice), dict[GemmShape, Case](), {}
+
+    def take(purpose: str, shape: GemmShape) -> str | None:
+        nonlocal effort
+        seconds = 0.0 if on_gpu or shape in cases else _emulated_seconds(outline, shape)
+        if reason := does_not_fit(op, tensors, shape, device):
+            return reason
+        if seconds > effort:
+            return f"too large for the emulator: it needs an effort of {math.ceil(seconds):,}"
+        effort -= seconds
+        cases.setdefault(shape, Case(purpose, op, shape))
+        return None
+
     for shape in shapes:
-        if reason := too_large(op, outline, shape, device, effort):
+        if reason := take("the spec's shape", shape):
             skipped[shape] = reason
-            whole_k = fitted(op, GemmShape(min(shape.m, outline.tile[0]), min(shape.n, outline.tile[1]), shape.k))
-            if not too_large(op, outline, whole_k, device, effort / 2):
-                cases.append(Case("one tile with the spec's whole k", op, whole_k))
-        else:
-            cases.append(Case("the spec's shape", op, shape))
-    return Selection([*dict.fromkeys(cases), *awkward_cases(op, outline, far=not on_gpu)], skipped)
+    for shape in skipped:
+        one_tile = GemmShape(min(shape.m, outline.tile[0]), min(shape.n, outline.tile[1]), shape.k)
+        take("one tile with the spec's whole k", fitted(op, one_tile))
+    return Selection([*cases.values(), *awkward_cases(op, outline, far=not on_gpu)], skipped)
 
 
-def too_large(op: Gemm, outline: Outline, shape: GemmShape, device: Device, effort: float) -> str | None:
-    elements = shape.batch * (shape.m * shape.k + shape.k * shape.n + shape.m * shape.n)
+def does_not_fit(op: Gemm, tensors: Iterable[Tensor], shape: GemmShape, device: Device) -> str | None:
+    """Why the device or the host has no room for a shape, if that is so."""
+    layouts = [Layout(tensor, op.sizes(shape), shape.offsets.get(tensor.name, 0)) for tensor in tensors]
+    if _elements(shape) > _MOST_REFERENCE_ELEMENTS:
+        return "its float64 reference would not fit the host"
     if isinstance(device, CudaDevice):
-        sizes = op.sizes(shape)
-        needed = sum(tensor.span(sizes) for tensor in op.tensors)
-        if needed > 0.8 * device.memory:
-            return f"its operands take {needed / 2**30:,.1f} GiB, too much for {device.name}"
-        return "its float64 reference would not fit the host" if elements > _MOST_REFERENCE_ELEMENTS else None
+        needed = sum(layout.size for layout in layouts)
+        return (
+            f"it takes {needed / 2**30:,.1f} GiB, too much for {device.name}" if needed > 0.8 * device.memory else None
+        )
+    if any(layout.size > MAX_SPAN or layout.touched(PAGE) > MAX_RESIDENT // 4 for layout in layouts):
+        return "too large for the emulator: with their padding, its operands take too much memory"
+    return None
+
+
+def _elements(shape: GemmShape) -> int:
+    return shape.batch * (shape.m * shape.k + shape.k * shape.n + shape.m * shape.n)
+
+
+def _emulated_seconds(outline: Outline, shape: GemmShape) -> float:
     m, n, k = outline.tile
     warps = ceil_div(shape.m, m) * ceil_div(shape.n, n) * shape.batch * outline.splits * outline.threads // 32
     instructions = ceil_div(shape.k, k * outline.splits) * outline.instructions + _SETUP
-    seconds = instructions * (ceil_div(warps, _WAVE) * _PER_INSTRUCTION + warps * _PER_WARP) + elements * _PER_ELEMENT
     return (
-        f"too large for the emulator, which would need an effort of {math.ceil(seconds):,}"
-        if seconds > effort
-        else None
+        instructions * (ceil_div(warps, _WAVE) * _PER_INSTRUCTION + warps * _PER_WARP) + _elements(shape) * _PER_ELEMENT
     )

@@ -69,6 +69,8 @@ def test_a_bad_spec_gets_file_line_cause_and_status_2(tmp_path, command):
         (["spec.yaml", "--target", "sm_75"], "sm_80 or later"),
         (["spec.yaml", "--check"], "name the PTX with -o"),
         (["spec.yaml", "-o", "."], "is a folder"),
+        (["spec.yaml", "-o", "new/"], "is a folder"),
+        (["spec.yaml", "-o", "x" * 300], "too long"),
         (["spec.yaml", "-o", "spec.yaml"], "would overwrite the spec"),
         (["spec.yaml", "-o", "spec.yaml/k.ptx"], "cannot write it"),
     ],
@@ -97,3 +99,10 @@ def test_a_failure_leaves_the_earlier_files_whole(tmp_path, monkeypatch, failure
     monkeypatch.setattr(type(out), "write_bytes", fill_up)
     assert ptxgen("emit", spec, "-o", out).exit_code == 2
     assert {path: path.read_bytes() for path in out.parent.iterdir()} == before
+
+
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    spec, out = write_spec(tmp_path, SMALL_SPEC), tmp_path / "k.ptx"
+    out.touch(0o600)
+    ptxgen("emit", spec, "-o", out)
+    assert (out.stat().st_mode & 0o777, out.read_text()) == (0o600, ptxgen("emit", spec, "-o", "-").stdout)

@@ -56,3 +56,9 @@ def test_a_device_that_is_not_there(tmp_path, device, message):
     result = ptxgen("verify", write_spec(tmp_path, SMALL_SPEC), "--device", device)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_shapes_share_the_effort_and_wide_padding_is_skipped(tmp_path):
+    shapes = "[{m: 4096, n: 8, k: 8, lda: 262144}, {m: 256, n: 256, k: 256}, {m: 256, n: 256, k: 248}]"
+    report = verify(write_spec(tmp_path, SMALL_SPEC.replace("{m: 40, n: 72, k: 104}", shapes)), "--effort", 0.6)
+    assert [(each["shape"]["k"], "memory" in each["reason"]) for each in report["skipped"]] == [(8, True), (248, False)]

@@ -4,15 +4,18 @@ import csv
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import yaml
 
+from ptxgen.cuda import CudaDevice
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec.emit import emit
 from ptxgen.tune.store import read_records
 from tests.cuda.standin.driver import Gpu
 from tests.cuda.standin.worker import with_stand_in
-from tests.support import SMALL_SPEC, ptxgen, write_spec
+from tests.emulator.harness import kernel_text
+from tests.support import SMALL_SPEC, assert_folder_passes, corpus, ptxgen, write_spec
 
 pytestmark = pytest.mark.usefixtures("ptxas")
 
@@ -116,3 +119,53 @@ def test_a_crash_fails_the_run_and_keeps_the_earlier_results(driver, monkeypatch
     assert "CUDA_ERROR_MISALIGNED_ADDRESS" in (tmp_path / FOLDER / "failed.csv").read_text()
     for path, content in before.items():
         assert path.read_bytes().startswith(content)
+
+
+@pytest.mark.parametrize(
+    "folder", corpus("triton-sm90-cluster-multicast", "triton-sm90-tma-bf16-*", "nvcc-tma-ring", "nvcc-wmma")
+)
+@with_stand_in
+def test_tensor_maps_and_clusters_reach_the_driver(driver, folder):
+    with CudaDevice() as device:
+        assert_folder_passes(folder, device)
+    assert driver.launched[0].cluster == ((2, 1, 1) if "cluster" in folder.name else None)
+    assert driver.findings == []
+
+
+@with_stand_in
+def test_run_passes_launch_attributes_and_reports_a_crash(driver, tmp_path):
+    (tmp_path / "k.ptx").write_text(kernel_text("mov.u32 %r0, %cluster_nctarank; st.global.u32 [out], %r0;"))
+    launch = "ptx: k.ptx\ngrid: 4\nblock: 1\ncluster: 4\ndependent: true\nbuffers: {c: {dtype: u32, shape: [1]}}\n"
+    path = write_spec(tmp_path, launch + "args: [{u64: 0}, {buffer: c}]")
+    assert ptxgen("run", path, "--out", tmp_path / "out").exit_code == 0
+    assert (np.load(tmp_path / "out" / "c.npy").tolist(), driver.launched[0].dependent) == ([4], True)
+    result = ptxgen("run", write_spec(tmp_path, launch + "args: [{u64: 0}, {u64: 0}]"), "--json")
+    assert (result.exit_code, json.loads(result.stdout)["findings"][0]["kind"]) == (1, "out-of-bounds")
+
+
+@with_stand_in
+def test_tune_passes_over_a_gpu_that_is_too_old(driver, tmp_path):
+    driver.gpus = [Gpu("Old", get_target("sm_75")), Gpu()]
+    assert tune(tmp_path)[0].exit_code == 0
+
+
+@with_stand_in
+def test_scratch_that_does_not_fit_costs_only_that_candidate(driver, tmp_path):
+    driver.gpus = [Gpu(memory=1 << 19)]
+    spec = write_spec(tmp_path, SMALL_SPEC + "tune: {splits: [1, 64]}")
+    assert ptxgen("tune", spec, "--results", tmp_path).exit_code == 0
+    records = read_records(tmp_path / FOLDER / "trials.jsonl")
+    assert {record["spec"]["kernel"]["splits"]: record["status"] for record in records} == {
+        1: "verified",
+        64: "refused",
+    }
+
+
+@with_stand_in
+def test_a_driver_that_lacks_a_call_is_named(driver, monkeypatch, tmp_path):
+    def missing(*arguments):
+        raise RuntimeError("Function not found")
+
+    monkeypatch.setattr("cuda.bindings.driver.cuEventElapsedTime", missing)
+    result = tune(tmp_path)[0]
+    assert (result.exit_code, "lacks cuEventElapsedTime; upgrade" in result.stderr) == (2, True)

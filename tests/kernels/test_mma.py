@@ -115,7 +115,7 @@ def test_any_batch_fits_the_grid_and_an_empty_output_launches_nothing():
         ({"stride_b": 4}, {}, "needs b aligned to 16 bytes: stride_b"),
         ({}, {"c": 258}, "needs c aligned to 16 bytes, but it starts 2 past"),
         ({"ldc": 8}, {}, "ldc must be at least n"),
-        ({"batch": 2, "stride_c": 64}, {}, "keep the batches of c apart"),
+        ({"batch": 2, "stride_c": 128}, {}, "keep the batches of c apart"),
         ({"m": 2**31}, {}, "m can be at most"),
         ({"m": -1}, {}, "m is -1, which does not fit"),
         ({"m": 2**30, "n": 2**30, "ldb": 2**30, "ldc": 2**30}, {}, "blocks in x; the limit is 2147483647"),
@@ -137,6 +137,7 @@ def test_a_launch_that_breaks_an_assumption_is_refused(changes, addresses, messa
         (Gemm(), "sm_80", {"tile": (256, 256, 32), "warps": (8, 8)}, "2048 threads; a block has at most 1024"),
         (Gemm(), "sm_80", {"tile": (96, 64, 32), "warps": (4, 2)}, "4 warps cannot share 96 rows"),
         (Gemm(), "sm_80", {"tile": (48, 64, 32)}, "multiples of 32"),
+        (Gemm(), "sm_80", {"warps": (3, 3)}, "none of the usual tiles works"),
         (Gemm(), "sm_80", {"stages": 0}, "stages must lie between 1 and 16"),
         (Gemm(), "sm_80", {"stagse": 2}, "did you mean 'stages'"),
         (Gemm(), "sm_75", {}, "sm_80 or later"),
@@ -195,3 +196,12 @@ def test_any_problem_on_any_config_that_is_accepted(problem):
     except ConfigError:
         assume(False)
     assert_right(Emulator(), candidate, shape)
+
+
+@pytest.mark.parametrize("extra", [{}, {"splits": 2, "repack": True}], ids=["direct", "helpers"])
+@pytest.mark.parametrize("width", [40, 35])
+def test_batches_whose_rows_take_turns(device, width, extra):
+    # Attention's heads, stored as [sequence, head, dimension].
+    strides = {f"{kind}{name}": width * count for kind, count in (("ld", 3), ("stride_", 1)) for name in "abc"}
+    shape = GemmShape(width, width, width, 3, **strides)
+    assert_right(device, kernel_for(Gemm(layout="nt"), [shape], **SMALL | extra), shape)

@@ -135,3 +135,8 @@ def test_the_model_respects_the_roofline_and_the_plain_lessons():
     large, skinny, odd = (kernel_for(Gemm(), [shape]).config for shape in (large, skinny, odd))
     assert (large.tile[0] * large.tile[1] >= 128 * 128, large.splits, large.repack) == (True, 1, False)
     assert (skinny.tile[0], skinny.splits > 1, odd.repack) == (32, True, True)
+
+
+def test_a_listed_value_that_cannot_work_is_named(tmp_path):
+    result = tune(tmp_path, SMALL_SPEC + "tune: {tile: [32x32x32, 48x48x48]}")
+    assert (result.exit_code, "no candidate has tile 48x48x48: a tile's sides" in result.stderr) == (0, True)

@@ -56,3 +56,21 @@ def test_the_reference_on_numbers_worked_by_hand():
 def test_activations_at_known_points(activation, values):
     result = reference(Gemm(epilogue=Epilogue(f32, activation)), GemmShape(1, 2, 0), {"bias": np.float32([-1, 2])})
     np.testing.assert_allclose(result.ravel(), values, atol=1e-6)
+
+
+def test_infinity_is_right_only_beyond_the_outputs_range():
+    actual = np.float16([np.inf, -np.inf])
+    assert scaled_error(actual, np.array([84339.0, -70000.0]))[0] == 0
+    for expected in ([60000.0, -70000.0], [84339.0, 70000.0]):
+        assert scaled_error(actual, np.array(expected))[0] == np.inf
+
+
+def test_a_right_kernels_worst_element_of_a_million_passes_at_k_512():
+    problem = Problem(Gemm(out_dtype=f32), GemmShape(1024, 1024, 512), seed=110)
+    a, b = (problem.inputs[name].astype(np.float64) for name in "ab")
+    sums = np.zeros((1, 1024, 1024))
+    for start in range(0, 512, 16):
+        sums += a[..., start : start + 16] @ b[:, start : start + 16]
+        sums.view(np.int64)[...] &= -(1 << 29)
+    verdict = problem.judge(Outcome({"c": sums.astype(np.float32)}, []))
+    assert 2e-5 < verdict.max_error < verdict.tolerance == pytest.approx(6e-5)

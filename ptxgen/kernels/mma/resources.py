@@ -51,6 +51,8 @@ def resources(op: Gemm, config: MmaConfig) -> Resources:
     tile_registers = rows * columns // warp.SIZE + (rows + columns) // 4 * (1 + config.prefetch)
     copies = slow_copies = 0
     others = _USUAL_OTHER_REGISTERS
+    if op.epilogue.bias is not None and columns <= 32:  # a narrow share's few fragments leave no room for its biases
+        others += columns // 4
     for tile in operand_tiles(op, config.tile, config.repack):
         width = tile.tensor.alignment
         count = ceil_div(tile.extent * tile.depth * op.a_dtype.size, width * config.threads)

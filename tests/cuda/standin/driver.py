@@ -7,17 +7,20 @@ virtual: a launch costs what `launch_ms` says.
 import ctypes
 import itertools
 import math
+import struct
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from ptxgen.dtypes import DTYPES
+from ptxgen.dtypes import DTYPES, u64
 from ptxgen.emulator import Emulator
 from ptxgen.emulator.limits import check_launch
 from ptxgen.emulator.program import Program
+from ptxgen.emulator.tensor_maps import encode
 from ptxgen.errors import DeviceError, LaunchError
-from ptxgen.plan.plan import Call, Scalar
+from ptxgen.plan.plan import Call, Scalar, Struct
+from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx.parser import parse_module
 from ptxgen.ptx.targets import DEFAULT_SHARED, Target, get_target
 from tests.cuda.standin import images
@@ -31,6 +34,8 @@ _FAULTS = {
 _ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
 _STATIC_SHARED, _MAX_DYNAMIC_SHARED = 1, 8
 _NON_BLOCKING = 1
+_CLUSTER_DIMENSION, _STREAM_SERIALIZATION, _ATTRIBUTE_SIZE = 4, 6, 72
+_ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class StandIn:
     def __init__(self):
         self.gpus = [Gpu()]
         self.newest_ptx, self.takes_cubins = (9, 0), True
-        self.emulator = Emulator()
+        self.emulator = Emulator(strict=False)
         self.objects, self.allocations = {}, {}
         self.findings, self.crashes = [], []  # the sanitizer's findings that a GPU would not report; our own bugs
         self.loaded, self.launched = [], []  # "cubin" or "ptx"; every call that ran
@@ -258,17 +263,40 @@ class StandIn:
 
     @entry("quuuuuuuqQq")
     def cuLaunchKernel(self, handle, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
+        self._launch(handle, (gx, gy, gz), (bx, by, bz), shared, stream, parameters, extra)
+
+    @entry("qqQq")
+    def cuLaunchKernelEx(self, config, handle, parameters, extra):
+        *sizes, shared, stream, attributes, count = struct.unpack("7IQQI", ctypes.string_at(config, 52))
+        options = {}
+        for index in range(count):
+            kind, *value = struct.unpack("i4x3I", ctypes.string_at(attributes + _ATTRIBUTE_SIZE * index, 20))
+            require(kind in (_CLUSTER_DIMENSION, _STREAM_SERIALIZATION))
+            options |= {"cluster": tuple(value)} if kind == _CLUSTER_DIMENSION else {"dependent": bool(value[0])}
+        self._launch(handle, tuple(sizes[:3]), tuple(sizes[3:]), shared, stream, parameters, extra, **options)
+
+    @entry("qiuqQQIIiiii")
+    def cuTensorMapEncodeTiled(
+        self, result, element, rank, address, dims, strides, box, steps, interleave, swizzle, l2, fill
+    ):
+        require(result % 64 == 0 and 1 <= rank <= 5 and strides and 0 <= l2 <= 3 and 0 <= swizzle <= 3)
+        require((interleave, fill, steps[:rank]) == (0, 0, [1] * rank) and 0 <= element < len(_ELEMENT_TYPES))
+        sizes = tuple(dims[:rank]), tuple(strides[: rank - 1]), tuple(box[:rank])
+        try:
+            encoded = encode(TensorMap(DTYPES[_ELEMENT_TYPES[element]], address, *sizes, (0, 32, 64, 128)[swizzle]))
+        except LaunchError:
+            raise Refusal(Status.INVALID_VALUE) from None
+        ctypes.memmove(result, encoded, len(encoded))
+
+    def _launch(self, handle, grid, block, shared, stream, parameters, extra, **options):
         function, stream = self._get(handle, Function), self._get(stream, Stream)
         program = function.program
         require(not extra and shared <= function.dynamic_shared and (parameters or not program.parameters))
+        given = (ctypes.string_at(parameters[index], each.size) for index, each in enumerate(program.parameters))
         arguments = tuple(
-            Scalar(
-                DTYPES[f"u{8 * placed.size}"],
-                int.from_bytes(ctypes.string_at(parameters[index], placed.size), "little"),
-            )
-            for index, placed in enumerate(program.parameters)
+            Scalar(u64, int.from_bytes(data, "little")) if len(data) == 8 else Struct(data) for data in given
         )
-        call = Call(program.kernel.name, (gx, gy, gz), (bx, by, bz), shared, arguments)
+        call = Call(program.kernel.name, grid, block, shared, arguments, **options)
         try:
             check_launch(program, self.gpu.target, call)
         except LaunchError:

@@ -1,0 +1,54 @@
+"""A call's arguments as the bytes that the driver copies."""
+
+import ctypes
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ptxgen.errors import DeviceError
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.plan import Scalar, Struct
+from ptxgen.plan.tensor_map import ALIGNMENT, SIZE, SWIZZLES, TensorMap
+
+# CUtensorMapDataType. A copy only moves bits, so any other type goes as the unsigned one of its size.
+_ELEMENT_TYPES = {"u8": 0, "u16": 1, "u32": 2, "s32": 3, "u64": 4, "s64": 5, "f16": 6, "f32": 7, "f64": 8, "bf16": 9}
+_L2_PROMOTION_128B = 2
+_FIRST_VERSION = 12000
+
+
+def argument_bytes(argument: Scalar | Struct | TensorMap) -> Array:
+    if isinstance(argument, TensorMap):
+        return _encoded(argument)
+    return np.frombuffer(argument.to_bytes(), np.uint8).copy()
+
+
+def _encoded(tensor_map: TensorMap) -> Array:
+    tensor_map.check()
+    room = np.zeros(SIZE + ALIGNMENT, np.uint8)
+    encoded = room[-room.ctypes.data % ALIGNMENT :][:SIZE]
+    # The driver wants a pointer for the strides even when there are none.
+    dims, strides = np.array(tensor_map.dims, np.uint64), np.array([*tensor_map.strides, 0], np.uint64)
+    box, steps = np.array(tensor_map.box, np.uint32), np.ones(len(dims), np.uint32)
+    element = _ELEMENT_TYPES.get(tensor_map.dtype.name, _ELEMENT_TYPES[f"u{tensor_map.dtype.bits}"])
+    arrays, swizzle = (each.ctypes.data for each in (dims, strides, box, steps)), SWIZZLES.index(tensor_map.swizzle)
+    status = _encoder()(
+        encoded.ctypes.data, element, len(dims), tensor_map.address, *arrays, 0, swizzle, _L2_PROMOTION_128B, 0
+    )
+    if status:
+        raise DeviceError(f"cuTensorMapEncodeTiled failed with status {status} for {tensor_map}")
+    return encoded
+
+
+@cache
+def _encoder() -> Any:
+    """Called through ctypes: cuda.h wants the map on a 64-byte boundary, and the bindings align theirs to only 16."""
+    library, address = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"), ctypes.c_void_p()
+    look_up = getattr(library, "cuGetProcAddress_v2", None)
+    if look_up:
+        look_up(b"cuTensorMapEncodeTiled", ctypes.byref(address), _FIRST_VERSION, ctypes.c_uint64(0), None)
+    if not address.value:
+        raise DeviceError("this driver has no tensor maps; they need CUDA 12.0 or later")
+    pointer, enum = ctypes.c_void_p, ctypes.c_int
+    return ctypes.CFUNCTYPE(enum, pointer, enum, ctypes.c_uint32, *[pointer] * 5, *[enum] * 4)(address.value)
