@@ -22,10 +22,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/ptxgen lint --strict configs
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python -m compileall -q ptxgen
 	$(BIN)/python -m benchmarks.no_gpu results/no-gpu.md
+	$(BIN)/ptxgen inspect configs -o results/inspect.md >/dev/null
 
 clean:
 	rm -rf $(VENV) build

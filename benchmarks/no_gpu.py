@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
+from benchmarks import scaling
 from benchmarks.suite import DENSE
 from ptxgen.dtypes import bf16
 from ptxgen.emulator import Emulator, Traffic
@@ -35,12 +36,13 @@ MAIN_LOOPS = [
 ]
 
 
-def seconds(*arguments: object, runs: int) -> float:
-    """The median wall time of a Python process."""
+def seconds(*arguments: object, runs: int, fails: bool = False) -> float:
+    """The median wall time of a Python process. With `fails`, a failed check is no error."""
     times = []
     for _ in range(runs):
         started = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+        done = subprocess.run([sys.executable, *map(str, arguments)], check=False, capture_output=True)
+        assert done.returncode in ((0, 1) if fails else (0,)), done.stdout + done.stderr
         times.append(time.perf_counter() - started)
     return statistics.median(times)
 
@@ -109,17 +111,28 @@ def commands() -> Iterator[Row]:
     )
 
 
+def corpus() -> Iterator[Row]:
+    if data := os.environ.get("PTXGEN_TEST_DATA"):
+        files = sorted(Path(data, "corpus").glob("*/launch.yaml"))
+        times = [seconds("-m", "ptxgen", "run", path, "--device", "emulator", runs=1, fails=True) for path in files]
+        yield (
+            f"`ptxgen run`, whole process, each of {len(files)} kernels from Triton and nvcc",
+            "5 s",
+            span(times, " s"),
+        )
+
+
 def main(output: Path) -> None:
-    rows = [*machine_code(), *commands()]
-    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, ptxas {tools.ptxas_version()}"
+    rows = [*machine_code(), *commands(), *corpus(), *scaling.rows()]
+    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     lines = [
         "# Figures that need no GPU",
         "",
-        f"Written by `make benchmark` on {machine}. None of these is a GPU timing.",
+        f"Written by `make benchmark` on {machine}, ptxas {tools.ptxas_version()}. None is a GPU timing.",
         "",
-        "Machine code is for bf16 on sm_80 and sm_90. Main loops have 3 stages and prefetch, and their range covers the",
-        "four layouts. The default kernels are those chosen for the shapes in `benchmarks/suite.py`. A time of `emit` is",
-        "the median of 11 runs with Python's bytecode cached.",
+        "Machine code is for bf16 on sm_80 and sm_90. Main loops have 3 stages and prefetch, and their range covers",
+        "the four layouts. The default kernels are those chosen for the shapes in `benchmarks/suite.py`. A time of",
+        "`emit` is the median of 11 runs with Python's bytecode cached.",
         "",
         "| measure | goal, at most | result |",
         "|---|---|---|",

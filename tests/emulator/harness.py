@@ -7,6 +7,7 @@ import numpy as np
 from ptxgen.dtypes import u64
 from ptxgen.emulator import Emulator
 from ptxgen.plan.plan import Call, Scalar
+from ptxgen.ptx import tools
 
 # Gives the body `in` and `out`, the thread's number `t`, and the addresses of its words `mine` and `slot`.
 PRELUDE = """\
@@ -15,7 +16,7 @@ PRELUDE = """\
 .address_size 64
 {module}
 .visible .entry k(.param .u64 in_ptr, .param .u64 out_ptr {parameters}) {directives} {{
-.reg .pred %p<8>; .reg .b16 %h<8>; .reg .b32 %r<64>, t, block, slot; .reg .b64 %d<8>, in, out, mine;
+.reg .pred %p<8>; .reg .b16 %h<8>; .reg .b32 %r<160>, t, block, slot; .reg .b64 %d<8>, in, out, mine;
 .shared .align 1024 .b8 smem[{shared}];
 ld.param.u64 in, [in_ptr]; ld.param.u64 out, [out_ptr]; mov.u32 t, %tid.x; mov.u32 block, %ctaid.x;
 mad.wide.u32 mine, t, 4, out; mov.u32 slot, smem; mad.lo.u32 slot, t, 4, slot;
@@ -27,19 +28,24 @@ def kernel_text(body, target="sm_90a", module="", directives="", parameters="", 
     return PRELUDE.format(**locals()) + body + "\nret;\n}\n"
 
 
-def run(body, threads=32, blocks=1, inputs=None, words=None, device=None, **text):
-    """The words of `out`, and the findings."""
-    device = device or Emulator()
+def run(body, threads=32, blocks=1, inputs=None, words=None, device=None, maps=(), launch=None, **text):
+    """The words of `out`, and the findings. `maps` are over "in" or "out", and become map0, map1 and so on."""
+    on_any_device, device = device is not None, device or Emulator()
     data = np.ascontiguousarray(np.arange(1024, dtype=np.uint32) if inputs is None else inputs).view(np.uint8).ravel()
     size = 4 * (words or threads)
+    if maps:
+        text["parameters"] = "".join(f", .param .align 64 .b8 map{index}[128]" for index in range(len(maps)))
+    if on_any_device and tools.find_tool("ptxas"):  # what a GPU may be given must be real PTX
+        tools.assemble(kernel_text(body, **text), "sm_90a")
     with ExitStack() as cleanup:
-        source, out = device.allocate("in", len(data)), device.allocate("out", size)
-        for address in (source, out):
+        bases = {"in": device.allocate("in", len(data)), "out": device.allocate("out", size)}
+        for address in bases.values():
             cleanup.callback(device.free, address)
-        device.upload(source, data)
-        call = Call("k", (blocks, 1, 1), (threads, 1, 1), 0, (Scalar(u64, source), Scalar(u64, out)))
+        device.upload(bases["in"], data)
+        arguments = *(Scalar(u64, address) for address in bases.values()), *(each.rebased(bases) for each in maps)
+        call = Call("k", (blocks, 1, 1), (threads, 1, 1), 0, arguments, **launch or {})
         findings = device.run(kernel_text(body, **text), [call])
-        return device.download(out, size).view(np.uint32), findings
+        return device.download(bases["out"], size).view(np.uint32), findings
 
 
 def values(body, **options):

@@ -76,6 +76,23 @@ RACES = {
         COPY + COMMIT + "st.global.u32 [%d0], 999;",
         COPY + COMMIT + wait(0) + "st.global.u32 [%d0], 999;",
     ),
+    "an arrival orders only what came before it": (
+        only(64) + "bar.arrive 1, 128; @%p0 " + WRITE + "@%p0 ret; bar.sync 1, 128;" + read(64),
+        only(64) + WRITE + "@%p0 bar.arrive 1, 128; @%p0 ret; bar.sync 1, 128;" + read(64),
+    ),
+    "an atomic and a plain load": (
+        "st.shared.u32 [smem], 0; bar.sync 0; red.shared.add.u32 [smem], 1; ld.shared.u32 %r0, [smem];",
+        "st.shared.u32 [smem], 0; bar.sync 0; red.shared.add.u32 [smem], 1; bar.sync 0; ld.shared.u32 %r0, [smem];",
+    ),
+    "a flag with no release": tuple(
+        "st.shared.u32 [smem+2048], 0; bar.sync 0;"
+        + only(1)
+        + WRITE
+        + f"@%p0 st.{order}.cta.shared.u32 [smem+2048], 1;"
+        "spin: ld.acquire.cta.shared.u32 %r1, [smem+2048]; setp.eq.u32 %p1, %r1, 0; @%p1 bra spin;"
+        "ld.shared.u32 %r0, [smem];"
+        for order in ("relaxed", "release")
+    ),
     "global memory": (
         "st.global.u32 [mine], t; xor.b64 %d0, mine, 128; ld.global.u32 %r0, [%d0];",
         "st.global.u32 [mine], t; bar.sync 0; xor.b64 %d0, mine, 128; ld.global.u32 %r0, [%d0];",
@@ -184,10 +201,11 @@ def test_an_endless_loop_stops_at_the_budget():
         ("frobnicate.b32 %r0, t;", "does not know frobnicate.b32"),
         ("add.wrap.u32 %r0, t, t;", "does not know add.wrap.u32"),
         ("ret; mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 a, b, c, d;", "does not know mma"),
-        ("add.u32 %r64, t, t;", "%r64 is not a declared register"),
+        ("add.u32 %r160, t, t;", "%r160 is not a declared register"),
         ("add.u64 %d0, t, t;", "t has 32 bits, but the instruction needs 64"),
         ("add.u32 %r0, t;", "expected 3 operands"),
         ("mov.u32 %r0, %pm0;", "%pm0 is not declared"),
+        ("call.uni vprintf, ();", "cannot call vprintf"),
         ("bra nowhere;", "no label nowhere"),
     ],
 )
@@ -206,6 +224,11 @@ def test_what_is_not_known_is_refused_by_name_and_line(body, message):
         ({"directives": ".reqntid 64"}, "requires a block"),
         ({"parameters": ", .param .u32 n"}, "takes 3 arguments, not 2"),
         ({"shared": 240_000}, "shared memory"),
+        ({"blocks": 3, "launch": {"cluster": (2, 1, 1)}}, "does not divide the grid"),
+        ({"blocks": 16, "launch": {"cluster": (16, 1, 1)}}, "1 to 8 blocks, not 16"),
+        ({"blocks": 4, "launch": {"cluster": (4, 1, 1)}, "directives": ".reqnctapercluster 2"}, "requires a cluster"),
+        ({"directives": ".explicitcluster"}, "must be launched with a cluster"),
+        ({"blocks": 2, "launch": {"cluster": (2, 1, 1)}, "target": "sm_80"}, "sm_80 has neither clusters"),
     ],
 )
 def test_a_launch_that_a_driver_would_refuse(options, message):

@@ -80,3 +80,30 @@ def test_mma(device, k, kind, dtype):
 def test_an_unwritten_row_of_a_spoils_only_that_row_of_the_product(stored, found):
     mma = "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%r0, %r1, %r2, %r3}, {t, %r9}, {t}, {t, t, t, t};"
     assert kinds(f"{mma} st.global.u32 [mine], {stored};") == found
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_stmatrix(device, count, transposed):
+    body = "mad.wide.u32 %d0, t, 4, in;" + "".join(f"ld.global.u32 %r{j}, [%d0+{128 * j}];" for j in range(count))
+    registers = ", ".join(f"%r{index}" for index in range(count))
+    body += f"mad.lo.u32 %r8, t, 12, slot; stmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16 [%r8],"
+    body += f"{{{registers}}}; bar.sync 0;"
+    body += "".join(f"ld.shared.u32 %r0, [slot+{128 * j}]; st.global.u32 [mine+{128 * j}], %r0;" for j in range(count))
+    matrices = np.arange(64 * count, dtype=np.uint16).reshape(count, 8, 8)
+    words, findings = run(body, inputs=matrices, words=32 * count, device=device)
+    expected = matrices.transpose(0, 2, 1) if transposed else matrices
+    assert (words.view(np.uint16).tolist(), findings) == (expected.ravel().tolist(), [])
+
+
+def test_movmatrix_and_elect(device):
+    body = "mad.wide.u32 %d0, t, 4, in; ld.global.u32 %r0, [%d0]; movmatrix.sync.aligned.m8n8.trans.b16 %r0, %r0;"
+    matrix = np.arange(64, dtype=np.uint16).reshape(8, 8)
+    assert (
+        values(body + "st.global.u32 [mine], %r0;", inputs=matrix, device=device)
+        == matrix.T.ravel().view("u4").tolist()
+    )
+    elected = values(
+        "elect.sync _|%p0, -1; selp.u32 %r0, 1, 0, %p0; st.global.u32 [mine], %r0;", threads=64, device=device
+    )
+    assert (sum(elected[:32]), sum(elected[32:])) == (1, 1)

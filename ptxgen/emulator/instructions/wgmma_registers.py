@@ -1,11 +1,13 @@
 """The registers that `wgmma` uses while it runs, and the fences and waits that they need.
 
 Compilers copy accumulators between virtual registers even while they are in flight, and ptxas merges the copies. So a
-plain move hands the busy state on, and is no access.
+plain move hands the busy state on, and is no access. Triton also unpacks f16 sums early, at the cost of a wait that
+ptxas adds: only strict mode counts that as an access.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -48,11 +50,12 @@ class WgmmaRegisters:
         for slots, written in ((sums, True), (fragment, False)):
             self._assign(slots, _Use(self.committed, wave.line, written))
 
-    def touch(self, reads: Sequence[int], writes: Sequence[int], is_move: bool) -> None:
-        source = self._uses.get(reads[0]) if is_move and reads else None
-        if source is not None and self._busy(source).any():
-            self._assign(writes, source)
-            return
+    def touch(self, reads: Sequence[int], writes: Sequence[int], site: Site) -> None:
+        if site.name == "mov" and (len(site.reads) == len(site.writes) == 1 or not self._wave.context.strict):
+            for source in filter(None, map(self._uses.get, reads)):
+                if self._busy(source).any():
+                    self._assign(writes, source)
+                    return
         self._check(reads, writes, "uses")
         if self._wave.context.strict:
             for slot in (*reads, *writes):
@@ -84,22 +87,18 @@ def watch_registers(steps: Sequence[tuple[Site, Step]]) -> None:
     watched = {slot for site, _ in steps if site.name == MULTIPLY for slot in site.lent}
     if not watched:
         return
-    moves = [(site.reads[0], site.writes[0]) for site, _ in steps if _is_move(site) and site.reads]
+    moves = [pair for site, _ in steps if site.name == "mov" for pair in product(site.reads, site.writes)]
     while copies := {to for source, to in moves if source in watched} - watched:
         watched |= copies
     for site, step in steps:
         reads, writes = ([slot for slot in slots if slot in watched] for slots in (site.reads, site.writes))
         if step.action and site.name != MULTIPLY and (reads or writes):
-            step.action = _watching(step.action, reads, writes, _is_move(site))
+            step.action = _watching(step.action, reads, writes, site)
 
 
-def _is_move(site: Site) -> bool:
-    return site.name == "mov" and len(site.writes) == 1 and isinstance(site.instruction.operands[1], str)
-
-
-def _watching(action: Action, reads: Sequence[int], writes: Sequence[int], is_move: bool) -> Action:
+def _watching(action: Action, reads: Sequence[int], writes: Sequence[int], site: Site) -> Action:
     def run(wave: Wave) -> None:
-        wave.part(WgmmaRegisters).touch(reads, writes, is_move)
+        wave.part(WgmmaRegisters).touch(reads, writes, site)
         action(wave)
 
     return run
