@@ -6,6 +6,7 @@ import numpy as np
 
 from ptxgen.dtypes import DTYPES, DType
 from ptxgen.emulator.decoding import Site, instruction
+from ptxgen.emulator.instructions.elementwise import REDUCTIONS
 from ptxgen.emulator.instructions.floating import FLOAT_TYPES, as_bits, extreme
 from ptxgen.emulator.instructions.loads import SCOPES
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
@@ -18,12 +19,7 @@ from ptxgen.plan.arrays import Array
 Combine = Callable[..., Array]  # from rows of bytes, the old ones first, to rows of bytes
 
 _INTEGER: dict[str, Combine] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **REDUCTIONS,
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: old ^ (old ^ new) * (old == expected),
     "inc": lambda old, limit: (old + 1) * (old < limit),

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxgen.dtypes import b32, u32
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, MarkRule, elementwise, smeared
+from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, REDUCTIONS, MarkRule, elementwise, smeared
 from ptxgen.emulator.steps import Action
 from ptxgen.plan.arrays import Array
 
@@ -36,8 +36,7 @@ def logic(site: Site) -> Action:
         a, b = (value if site.name == "and" else ~value for value in values)  # a known 0 decides an and, a 1 an or
         return np.asarray((marks[0] | marks[1]) & (a | marks[0]) & (b | marks[1]))
 
-    operator = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}[site.name]
-    return elementwise(site, operator, dtype, dtype, dtype, mark_rule=rule)
+    return elementwise(site, REDUCTIONS[site.name], dtype, dtype, dtype, mark_rule=rule)
 
 
 @instruction("not")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxgen.dtypes import DTYPES, pred
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, elementwise, smeared
+from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, REDUCTIONS, elementwise, smeared
 from ptxgen.emulator.instructions.floating import FLOAT_TYPES, as_bits
 from ptxgen.emulator.rounding import FORMATS
 from ptxgen.emulator.steps import Action
@@ -41,7 +41,6 @@ _FLOAT: dict[str, Relation] = _ORDER | {
     "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
     "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
-_COMBINE: dict[str, Relation] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _SELECTABLE = (*BITS, *INTEGERS, "f32", "f64")
 
 
@@ -55,7 +54,7 @@ class _Comparison:
         self._dtype = as_bits(name) if self._form else DTYPES[name]
         relations = _FLOAT if self._form else _INTEGER
         self._relation, self._flushes = relations[site.one_of(*relations)], bool(self._form) and site.flag("ftz")
-        self._combine = _COMBINE.get(site.optional(*_COMBINE) or "")
+        self._combine = REDUCTIONS.get(site.optional("and", "or", "xor") or "")
         site.operands(4 if self._combine else 3)
         self.slots = [site.source(operand, self._dtype) for operand in operands[:2]]
         if self._combine:

@@ -15,6 +15,14 @@ from ptxgen.ptx import ir
 SIGNED = ("s16", "s32", "s64")
 INTEGERS = ("u16", "u32", "u64", *SIGNED)
 BITS = ("b16", "b32", "b64")
+REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
 
 # From the operands' values and their marks, the result's marks bit by bit.
 MarkRule = Callable[[Sequence[Array], Sequence[Array]], Array]

@@ -5,20 +5,11 @@ import numpy as np
 from ptxgen.dtypes import b32, pred
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import lane_bits, members_gate
-from ptxgen.emulator.instructions.elementwise import marks_or_zeros, smeared
+from ptxgen.emulator.instructions.elementwise import REDUCTIONS, marks_or_zeros, smeared
 from ptxgen.emulator.lanes import WARP
 from ptxgen.emulator.steps import Action, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
-
-_REDUCTIONS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 @instruction("shfl.sync")
@@ -113,7 +104,7 @@ def match(site: Site) -> Step:
 
 @instruction("redux.sync")
 def reduce(site: Site) -> Step:
-    name, dtype = site.one_of(*_REDUCTIONS), site.dtype(("u32", "s32", "b32"))
+    name, dtype = site.one_of(*REDUCTIONS), site.dtype(("u32", "s32", "b32"))
     result, operand, mask = site.operands(3)
     destination, source, members = site.destination(result, 32), site.source(operand, dtype), site.source(mask, b32)
 
@@ -121,7 +112,7 @@ def reduce(site: Site) -> Step:
         values = wave.registers[source].view(dtype.array_name)
         # A lane that takes no part stands in with a value that changes nothing.
         neutral = values[:, None] if name in ("min", "max", "and", "or") else np.zeros_like(values[:1])
-        total = _REDUCTIONS[name].reduce(
+        total = REDUCTIONS[name].reduce(
             np.where(_peers(wave, members), _across(values), neutral), axis=1, dtype=values.dtype
         )
         wave.write(destination, total.view(np.uint32), _spoiled(wave, source, members))
