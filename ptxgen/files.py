@@ -16,6 +16,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
             data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: that cannot be a file's name") from error
     if len(data) > limit:
         raise InputError(f"{path}: the file is larger than the limit of {limit:,} bytes")
     return data

@@ -18,7 +18,7 @@ def run(
     device: DeviceName = "auto",
     strict: Annotated[bool, typer.Option("--strict", help="Also require the fences that compilers leave out.")] = False,
     traffic: Annotated[bool, typer.Option("--traffic", help="Print bank conflicts and sectors by line.")] = False,
-    budget: Annotated[int, typer.Option(min=1, help="Instructions after which a loop counts as endless.")] = 1_000_000,
+    budget: Annotated[int, typer.Option(min=1, help="Instructions after which a loop counts as endless.")] = 200_000,
     sms: Annotated[int, typer.Option(min=1, max=1024, help="SMs that the emulator keeps blocks resident on.")] = 132,
     as_json: Json = False,
 ) -> None:

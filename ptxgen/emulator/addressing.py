@@ -32,9 +32,12 @@ class Part:
 class Addressing:
     def __init__(self, wave: "Wave") -> None:
         self._wave, self._geometry, self._context = wave, wave.geometry, wave.context
-        self._shared_stride = -(-wave.context.shared_size // 128) * 128
+        self._reserved = SHARED_START * wave.context.uses_reserved
+        self._shared_stride = self._reserved + -(-wave.context.shared_size // 128) * 128
         self._local_stride = -(-wave.context.local_size // 16) * 16
         self.shared = Storage(wave.geometry.blocks * self._shared_stride)
+        if self._reserved:  # it holds garbage too, but its users clear it bit by bit, with atomics
+            self.shared.marks.reshape(wave.geometry.blocks, -1)[:, : self._reserved] = 0
         self.shared.races = RaceDetector(len(self.shared.data), wave.geometry.cluster_size == 1, Plane.SHARED_PROXY)
         self._local = Storage(wave.geometry.size * self._local_stride)
 
@@ -74,6 +77,9 @@ class Addressing:
             lanes, addresses - SHARED_START, width, self._context.shared_size, "shared", "block"
         )
 
+    def shared_index(self, blocks: Array, offsets: Array) -> Array:
+        return np.asarray(blocks * self._shared_stride + self._reserved + offsets)
+
     def check_alignment(self, space: str, lanes: Array, addresses: Array, width: int) -> None:
         if np.bitwise_or.reduce(addresses) & width - 1:
             first = int(np.argmax(addresses % width != 0))
@@ -84,7 +90,7 @@ class Addressing:
     def place(self, part: Part, kept_at: int) -> str:
         if part.buffer:
             return f"byte {part.buffer.offset_of(int(kept_at))} of {part.buffer.name}"
-        return f"byte {kept_at % self._shared_stride} of shared memory"
+        return f"byte {kept_at % self._shared_stride - self._reserved} of shared memory"
 
     def _in_shared(self, space: str, access: Access) -> Part:
         wave, traffic = self._wave, self._context.traffic
@@ -95,7 +101,7 @@ class Addressing:
             wave.part(Lifetimes).use(blocks[:1], access.stamps[:1])
         elif space != "shared" and (remote := blocks != self._geometry.block_of[access.lanes]).any():
             wave.part(Lifetimes).use(blocks[remote], access.stamps[remote])
-        access.offsets = offsets + blocks * self._shared_stride
+        access.offsets = self.shared_index(blocks, offsets)
         return Part(self.shared, None, slice(None), access)
 
     def _in_buffers(self, space: str, access: Access, writes: bool) -> Iterator[Part]:
@@ -118,7 +124,8 @@ class Addressing:
             yield Part(buffer.storage, buffer, chosen, located)
 
     def _inside(self, lanes: Array, offsets: Array, width: int, size: int, space: str, owner: str) -> Array:
-        if (first := _first_outside(offsets, size - width)) is not None:
+        below = self._reserved * (space == "shared")
+        if (first := _first_outside(offsets + below if below else offsets, below + size - width)) is not None:
             where = f"byte {offsets[first]} of {space} memory, of which the {owner} has {size}"
             self._wave.halt("out-of-bounds", lanes[first], f"accesses {width} bytes at {where}")
         return offsets

@@ -152,6 +152,11 @@ class Site:
             raise self.error(f"{print_operand(operand)} must be a number")
         return operand
 
+    def count(self, operand: ir.Operand) -> int:
+        if not 0 <= (number := self.integer(operand)) < 2**31:
+            raise self.error(f"{number} cannot be a count")
+        return number
+
     def address(self, operand: ir.Operand, space: str) -> Callable[[Wave], Array]:
         """Computes the address for every lane."""
         if not isinstance(operand, ir.Address):

@@ -27,7 +27,7 @@ from ptxgen.ptx import ir
 from ptxgen.ptx.parser import parse_module
 from ptxgen.ptx.targets import Target, blocks_per_sm, get_target
 
-DEFAULT_BUDGET, DEFAULT_SMS = 1_000_000, 132
+DEFAULT_BUDGET, DEFAULT_SMS = 10_000_000, 132
 _WAVE_LANES = 4096  # enough to hide NumPy's cost per call, and few enough to stay in cache
 _WAVE_BYTES = 8 << 20
 _FEWEST_REGISTERS = 32
@@ -90,6 +90,7 @@ class Emulator:
             memory=self.memory,
             shared_size=program.static_shared + call.shared,
             dynamic_shared=call.shared,
+            uses_reserved=program.uses_reserved,
             local_size=program.local_size,
             registers=entry_registers(program.kernel, call),
             dependent=call.dependent,
@@ -106,6 +107,7 @@ class Emulator:
                 geometry = Geometry(one.grid, one.block, one.cluster, first, min(together, clusters - first))
                 with closing(Wave(geometry, program.file.slots, context)) as wave:
                     Scheduler(wave, program.steps, self._budget).run()
+                    wave.memory.stale_reads.report()
         return context.findings.to_list()
 
     def _wave_clusters(self, program: Program, target: Target, context: Context, one: Geometry) -> int:

@@ -16,33 +16,37 @@ _MOST_FLAGS = 4
 
 
 class Flags:
-    """One launch's. A block that touches many addresses at once is updating data, not flags: those are not told apart.
+    """One launch's. A block that touches many addresses at once is updating data: for speed, those count as one range.
 
     Any atomic or volatile read acquires, as it does in practice. A write releases if it says so or follows a fence.
     """
 
     def __init__(self) -> None:
-        self._at: dict[tuple[int, int], Knowledge] = {}
-        self._anywhere: Knowledge = {}
-        self._in_bulk: Knowledge = {}
+        # Keyed by the cluster (-1 for global memory) and the first and last address.
+        self._words: dict[tuple[int, int, int], Knowledge] = {}
+        self._ranges: dict[tuple[int, int, int], Knowledge] = {}
 
     def exchange(self, wave: "Wave", space: str, addresses: Array, reads: bool, writes: bool, releases: bool) -> None:
         """For the active lanes, after their access. Blocks take their turns in order, as their atomics do."""
         order, lanes = wave.order, wave.active.ids
         writes = writes and (releases or order.has_fenced(lanes))
-        if not (writes or (reads and self._anywhere)):
+        if not (writes or (reads and (self._words or self._ranges))):
             return
         generic = addresses.astype(np.int64) + WINDOWS.get(space, 0)
         for _, own in grouped(lanes, wave.geometry.block_of[lanes]):
-            cluster, in_shared = int(wave.geometry.cluster_of[own[0]]), lies_in("shared", generic[own]).any()
-            flags = list(grouped(own, generic[own]))
-            for address, together in flags if len(flags) <= _MOST_FLAGS else [(None, own)]:
-                key = None if address is None else (cluster if in_shared else -1, address)
-                left = order.release(together, as_of_fence=not releases) if writes else {}
-                self._anywhere = merged(self._anywhere, left)
-                if key is None:
-                    self._in_bulk = merged(self._in_bulk, left)
-                else:
-                    self._at[key] = merged(self._at.get(key, {}), left)
+            scope = int(wave.geometry.cluster_of[own[0]]) if lies_in("shared", generic[own]).any() else -1
+            flags = [together for _, together in grouped(own, generic[own])]
+            for together in flags if len(flags) <= _MOST_FLAGS else [own]:
+                key = scope, int(generic[together].min()), int(generic[together].max())
+                if writes:
+                    table = self._words if key[1] == key[2] else self._ranges
+                    table[key] = merged(table.get(key, {}), order.release(together, as_of_fence=not releases))
                 if reads:
-                    order.acquire(together, self._anywhere if key is None else merged(self._at[key], self._in_bulk))
+                    order.acquire(together, self._left_at(*key))
+
+    def _left_at(self, scope: int, low: int, high: int) -> Knowledge:
+        others = self._ranges if low == high else self._ranges | self._words
+        touching = (
+            left for (where, first, last), left in others.items() if where == scope and first <= high and low <= last
+        )
+        return merged(self._words.get((scope, low, high), {}), *touching)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ptxgen.emulator.addressing import Addressing, Part
 from ptxgen.emulator.races import Access, Race, RaceDetector
+from ptxgen.emulator.stale_reads import StaleReads
 from ptxgen.emulator.stamps import LOAD, STORE, How, Manner
 from ptxgen.plan.arrays import Array
 
@@ -21,6 +22,7 @@ Completion = Callable[[Array, int | None], None]
 class Memory:
     def __init__(self, wave: "Wave") -> None:
         self._wave, self.addressing = wave, Addressing(wave)
+        self.stale_reads = StaleReads(wave)
 
     def load(
         self,
@@ -121,6 +123,7 @@ class Memory:
             self._uninitialized(part, marks, "stores to {} a value that comes from something never written")
             marks = None
         changed = storage.peek(access.offsets, access.width) != values
+        wave.note_effect(access.lanes)
         wave.progress += bool(changed.any())
         if storage.races:
             self._report(part, storage.races.write(wave.order, access, changed | always_changes, in_flight))
@@ -151,9 +154,12 @@ class Memory:
             self._report(part, Race(offset, int(access.stamps[first]), races.last_writer(offset)))
 
     def _report(self, part: Part, race: Race | None) -> None:
-        if race:
+        if race is None:
+            return
+        place = self.addressing.place(part, race.offset)
+        if not (part.buffer and self.stale_reads.defer(race, place)):
             missing = "no fence.proxy.async lies between them" if race.unfenced else None
-            self._wave.report_race(race.earlier, race.later, self.addressing.place(part, race.offset), missing)
+            self._wave.report_race(race.earlier, race.later, place, missing)
 
     def _uninitialized(self, part: Part, marks: Array, action: str) -> None:
         if marks.any():

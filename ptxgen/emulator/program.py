@@ -7,12 +7,13 @@ from ptxgen.emulator.decoding import Site
 from ptxgen.emulator.instructions.wgmma_registers import watch_registers
 from ptxgen.emulator.module_data import ModuleData
 from ptxgen.emulator.spaces import LOCAL_START, SHARED_START
+from ptxgen.emulator.specials import RESERVED_SHARED
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.symbols import Names, Placed, RegisterFile, aligned, size_of
 from ptxgen.errors import PtxError
 from ptxgen.ptx import ir
 
-MAX_INSTRUCTIONS = 1_000_000
+MAX_INSTRUCTIONS, MAX_CALL_DEPTH = 1_000_000, 64
 MAX_LOCAL = 512 << 10  # bytes to a thread, as on a GPU
 _RETURN = "return from here"  # a label that no PTX can spell
 
@@ -49,6 +50,7 @@ class Program:
         for names, variable in self._dynamic:
             names.variables[variable.name] = Placed("shared", SHARED_START + self.static_shared, 0)
         self.steps = self._decode()
+        self.uses_reserved = RESERVED_SHARED in used
         self.polls = any(step.polls for step in self.steps)
 
     def _declare_shared(self, variable: ir.Variable, names: Names) -> None:
@@ -105,7 +107,11 @@ class Program:
             self._sites.append((ir.Instruction("trap", (), call.guard, call.line), names))
             return
         function = self._functions.get(name)
-        if function is None or function.body is None or name in callers or len(self._sites) > MAX_INSTRUCTIONS:
+        if len(callers) == MAX_CALL_DEPTH or len(self._sites) > MAX_INSTRUCTIONS:
+            raise PtxError(
+                f"calls go more than {MAX_CALL_DEPTH} deep or past {MAX_INSTRUCTIONS:,} instructions", call.line
+            )
+        if function is None or function.body is None or name in callers:
             kinds = "indirect or recursive calls, or calls to functions with no body here"
             raise PtxError(f"the emulator cannot call {name}: it does not know {kinds}", call.line)
 

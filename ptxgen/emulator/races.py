@@ -43,6 +43,7 @@ class Race:
     earlier: int  # stamps
     later: int
     unfenced: bool = False  # they are ordered, but no proxy fence lies between them
+    readers: Array | None = None  # if the later is a write and the earlier a read: all such reads
 
 
 class RaceDetector:
@@ -57,6 +58,8 @@ class RaceDetector:
         self._logged, self._log_limit = 0, _LOG_LIMIT
         self._reads_in_flight: list[Access] = []
         self._units_have_read = False
+        # By offset, a writer that was replaced by an unordered store of the same value. A new value must follow it too.
+        self._rivals: dict[int, int] = {}
 
     def grow(self, size: int) -> None:
         self._writes = np.pad(self._writes, (0, size // self._cell - len(self._writes)))
@@ -71,7 +74,7 @@ class RaceDetector:
         if in_flight:
             self._reads_in_flight.append(access)
         else:
-            self._log_read(order, access)
+            self.log_read(order, access)
         return race
 
     def write(self, order: Ordering, access: Access, changed: Array, in_flight: bool = False) -> Race | None:
@@ -80,13 +83,16 @@ class RaceDetector:
             self._writes, self._cell = np.repeat(self._writes, self._cell // access.width), access.width
         stamps, own = self._last_writes(access), access.stamps | IN_FLIGHT if in_flight else access.stamps
         suspects = self._unsettled(order, access, stamps)
-        if suspects.any():
-            suspects &= changed.reshape(*stamps.shape, -1).any(axis=2) | ((stamps ^ own[0]) >= BY_UNIT)
-        race = self._first_unordered(order, access, stamps, suspects)
+        race = None
+        if suspects.any() or self._rivals:
+            differs = np.asarray(changed.reshape(*stamps.shape, -1).any(axis=2) | ((stamps ^ own[0]) >= BY_UNIT))
+            race = self._first_unordered(order, access, stamps, suspects & differs)
+            race = self._check_rivals(order, access, stamps, suspects & ~differs, differs) or race
         self._stamp(access, own[:, None])
         latest = self._latest_read[access.offsets // _WIDEST_CELL, None]
         if self._reads_in_flight or self._unsettled(order, access, latest).any():
-            race = self._overtaken_read(order, access) or race
+            overtaken = self._overtaken_read(order, access)
+            race = race or overtaken
         return race
 
     def finish_write(self, access: Access, done: Array, stamps: Array) -> None:
@@ -96,7 +102,7 @@ class RaceDetector:
         self._stamp(finished, np.where(current == (finished.stamps | IN_FLIGHT)[:, None], stamps[:, None], current))
 
     def finish_read(self, order: Ordering, access: Access, done: Array, stamps: Array) -> None:
-        self._log_read(order, replace(access.subset(done), stamps=stamps))
+        self.log_read(order, replace(access.subset(done), stamps=stamps))
         access.stamps[done] = 0
         if not access.stamps.any():
             self._reads_in_flight.remove(access)
@@ -108,6 +114,8 @@ class RaceDetector:
         """Every block has passed a barrier."""
         if self._one_block and not self._units_have_read:
             self._log, self._logged = [], 0
+        if self._one_block:
+            self._rivals.clear()
 
     def _last_writes(self, access: Access) -> Array:
         """A row of stamps for each lane."""
@@ -135,7 +143,20 @@ class RaceDetector:
         row = rows[first]
         return Race(int(access.offsets[row]), int(earlier[first]), int(access.stamps[row]), bool(ordered[first]))
 
-    def _log_read(self, order: Ordering, access: Access) -> None:
+    def _check_rivals(
+        self, order: Ordering, write: Access, stamps: Array, repeats: Array, differs: Array
+    ) -> Race | None:
+        offsets, race = write.offsets[:, None] + np.arange(0, write.width, self._cell), None
+        if self._rivals and differs.any():
+            rivals = np.zeros_like(stamps)
+            rivals[differs] = [self._rivals.pop(offset, 0) for offset in offsets[differs].tolist()]
+            race = self._first_unordered(order, write, rivals, rivals > 0)
+        if (repeats := repeats & (stamps < BY_UNIT)).any():
+            unordered = ~order.follows(write.lanes[np.nonzero(repeats)[0]], stamps[repeats])
+            self._rivals |= zip(offsets[repeats][unordered].tolist(), stamps[repeats][unordered].tolist(), strict=True)
+        return race
+
+    def log_read(self, order: Ordering, access: Access) -> None:
         cells = access.offsets // _WIDEST_CELL
         self._units_have_read |= bool(access.stamps[0] & BY_UNIT)
         self._latest_read[cells] = (
@@ -178,7 +199,9 @@ class RaceDetector:
             ordered = order.may_follow(lanes, earlier, write.manner)
             if race is None and not ordered.all():
                 first = int(np.argmin(ordered))
-                race = Race(int(reads.offsets[rows[first]]), int(earlier[first]), int(later[first]))
+                race = Race(
+                    int(reads.offsets[rows[first]]), int(earlier[first]), int(later[first]), readers=earlier[~ordered]
+                )
             if reads not in flying:
                 kept.append(reads.subset(time_of(writers).min(axis=1) < time_of(reads.stamps)))
         self._set_log(kept)

@@ -1,6 +1,8 @@
 """Runs a wave. The lanes with the lowest program counter go first, so that diverged ones meet again."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -27,7 +29,7 @@ class Scheduler:
             if self._ready:
                 at = min(self._ready)
                 self._run_from(at, self._ready.pop(at))
-            elif not self._wake():
+            elif not (self._wake() or self._meet()):
                 self._stall()
 
     def _run_from(self, at: int, group: Lanes) -> None:
@@ -102,6 +104,25 @@ class Scheduler:
             if passing is None or (passing & self._waiting[at].mask).any():
                 self._ready[at] = self._waiting.pop(at)
         return bool(self._ready)
+
+    def _meet(self) -> bool:
+        """Lanes of a warp may do one exchange from different instructions of the same kind."""
+        for at, gate in self._gates():
+            step = self._steps[at]
+            alike = [other for other in self._waiting if step.meets and self._steps[other].meets == step.meets]
+            if len(alike) < 2 or step.action is None:
+                continue
+            everyone = reduce(or_, (self._waiting[other] for other in alike))
+            passing = gate.passing(self._focus(at, everyone))
+            through = everyone if passing is None else everyone.where(passing)
+            if through.count:
+                step.action(self._focus(at, through))
+                for other in alike:
+                    lanes = self._waiting.pop(other)
+                    _add(self._ready, other + 1, lanes.where(through.mask))
+                    _add(self._waiting, other, lanes.without(through))
+                return True
+        return False
 
     def _stall(self) -> None:
         """No gate opens. Pollers get another turn and timed waits give up, until that changes nothing at all."""

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ptxgen.emulator.wave import Wave
 
 Initial: TypeAlias = Callable[["Wave"], Array | int]
+RESERVED_SHARED = "%reserved_smem_offset_1"  # cooperative groups keep their state below the block's own memory
 
 
 def _lane(wave: "Wave") -> Array:
@@ -46,7 +47,6 @@ SPECIAL_REGISTERS: dict[str, Initial] = {
     "%smid": lambda w: w.geometry.block_of % w.context.sms,
     "%nsmid": lambda w: w.context.sms,
     "%dynamic_smem_size": lambda w: w.context.dynamic_shared,
-    # Debug builds take this address. What lies there is the driver's, and out of bounds here.
-    "%reserved_smem_offset_1": lambda w: 0,
+    RESERVED_SHARED: lambda w: 0,
     "%total_smem_size": lambda w: w.context.shared_size,
 }

@@ -31,5 +31,6 @@ class Step:
     exits: bool = False
     guard: int | None = None
     negated: bool = False
+    meets: object = None  # lanes waiting at steps with the same key may run one of them together
     polls: bool = False  # it may be how one block waits for another
     line: int = 0

@@ -41,6 +41,7 @@ class Context:
     memory: GlobalMemory
     shared_size: int
     dynamic_shared: int
+    uses_reserved: bool
     local_size: int
     registers: int | None  # to a thread at entry, if the kernel says
     dependent: bool
@@ -62,6 +63,7 @@ class Wave:
         self.line = self.executed = 0
         self.progress = 0  # counts what could end another thread's wait
         self.polled = False  # a flag was read since the last backward jump
+        self.last_effect = np.zeros(geometry.size, np.int64)  # when each lane last stored or passed on a value
         self.on_exit: list[Callable[[Lanes], None]] = []
         self.launched = self.live = Lanes(geometry.thread_of < geometry.threads)
         self.group = self.live  # the lanes at this instruction
@@ -138,6 +140,10 @@ class Wave:
         everywhere = np.zeros((self.geometry.size, *values.shape[1:]), values.dtype)
         everywhere[self.active.ids] = values
         return everywhere
+
+    def note_effect(self, lanes: Array) -> None:
+        if not self.context.strict:
+            self.last_effect[lanes] = self.context.clock.now
 
     def exit(self, lanes: Lanes) -> None:
         self.live = self.live.without(lanes)

@@ -117,18 +117,20 @@ def load_launch_file(path: Path | str) -> LaunchFile:
 def _buffer(document: Document, key: Key, given: Mapping[str, Any]) -> Buffer:
     if given.keys() == {"dtype", "shape"}:
         buffer = Buffer(npy_dtype(DTYPES[given["dtype"]]), tuple(given["shape"]), None)
-        if buffer.size <= MAX_BUFFER:
+        if (size := math.prod(filter(None, buffer.shape)) * buffer.dtype.itemsize) <= MAX_BUFFER:
             return buffer
-        document.blame(key, f"the buffer has {buffer.size:,} bytes; the limit is {MAX_BUFFER:,}")
+        document.blame(key, f"the buffer has {size:,} bytes; the limit is {MAX_BUFFER:,}")
     elif given.keys() != {"file"}:
         document.blame(key, "a buffer has either a file, or a dtype and a shape")
     else:
         path = document.path.parent / given["file"]
         try:
             array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+            if not array.itemsize:
+                raise ValueError("its elements have no bytes")
         except OSError as error:
             document.blame((*key, "file"), f"cannot read {path}: {error.strerror}")
-        except (ValueError, EOFError, SyntaxError) as error:
+        except Exception as error:  # NumPy's header parser lets many kinds through
             document.blame((*key, "file"), f"{path} is not a whole .npy file of numbers: {error}")
         else:
             array = array.astype(array.dtype.newbyteorder("<"), copy=False)

@@ -52,6 +52,7 @@ TARGETS = {
         Target("sm_100", (10, 0), (8, 6), 232448, 2048, 1024, _HOPPER),
         Target("sm_100a", (10, 0), (8, 6), 232448, 2048, 1024, _HOPPER | {"setmaxnreg"}),
         Target("sm_120", (12, 0), (8, 7), 101376, 1536, 1024, _HOPPER),
+        Target("sm_120a", (12, 0), (8, 7), 101376, 1536, 1024, _HOPPER | {"setmaxnreg"}),
     )
 }
 DEFAULT_TARGET = TARGETS["sm_80"]

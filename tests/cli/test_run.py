@@ -135,6 +135,8 @@ def test_unusable_ptx(run, tmp_path, ptx, message):
         ("x.npy", "k.ptx", ":5: case/k.ptx is not a whole .npy file"),
         ("dtype: f32, ", "", ":6: a buffer has either a file, or a dtype and a shape"),
         ("[2, 2]", "[1e9, 1e9]", ":6: the buffer has 4,000,000,000,000,000,000 bytes"),
+        ("[2, 2]", "[0, 1e14, 1e14]", ":6: the buffer has"),
+        ("k.ptx", '"a\\0b"', "cannot be a file's name"),
         ("k.ptx", "missing.ptx", "case/missing.ptx: cannot read it"),
         ("grid: [1]", "entry: scal", "did you mean 'scale'"),
         ("grid: [1]\n", "", "grid is missing"),
@@ -154,6 +156,12 @@ def test_an_unusable_launch_file(run, old, new, message):
 def test_an_array_file_that_is_cut_off(run, tmp_path, keep):
     path = tmp_path / "case/x.npy"
     path.write_bytes(path.read_bytes()[:keep])
+    assert "not a whole .npy file" in run().stderr
+
+
+def test_an_array_file_with_a_garbled_header(run, tmp_path):
+    path = tmp_path / "case/x.npy"
+    path.write_bytes(path.read_bytes().replace(b"}", b"("))
     assert "not a whole .npy file" in run().stderr
 
 

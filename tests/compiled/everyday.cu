@@ -1,6 +1,7 @@
 // Ordinary CUDA: reductions, atomics, library mathematics, every state space, and calls.
 #include <cassert>
 #include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
@@ -81,6 +82,10 @@ KERNEL votes(const int *x, int *out) {
     row[5] = __syncthreads_count(value == 2);
     row[6] = __syncthreads_and(value >= 0) + 2 * __syncthreads_or(value > 7);
     row[7] = cg::tiled_partition<8>(cg::this_thread_block()).shfl(value, 3);
+}
+
+KERNEL wide_tiles(int *out) {
+    out[threadIdx.x] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), int(threadIdx.x), cg::plus<int>());
 }
 
 KERNEL single_precision(const float *x, float *out) {

@@ -69,6 +69,11 @@ def test_votes(device, everyday):
         assert row[4:] == [half.max() - 9, (x == 2).sum(), 1, x[t // 8 * 8 + 3]]
 
 
+def test_a_group_of_several_warps(device, everyday):
+    (out,) = results(device, everyday, "wide_tiles", 1, 128, Unwritten((128,), np.int32))
+    assert out.tolist() == [sum(range(64))] * 64 + [sum(range(64, 128))] * 64
+
+
 def test_single_precision_mathematics(device, everyday):
     x = uniform(64) * 3
     out, v = results(device, everyday, "single_precision", 1, 64, x, Unwritten((64, 12)))[1], x.astype(float)

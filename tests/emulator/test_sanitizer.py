@@ -84,6 +84,12 @@ RACES = {
         "st.shared.u32 [smem], 0; bar.sync 0; red.shared.add.u32 [smem], 1; ld.shared.u32 %r0, [smem];",
         "st.shared.u32 [smem], 0; bar.sync 0; red.shared.add.u32 [smem], 1; bar.sync 0; ld.shared.u32 %r0, [smem];",
     ),
+    "two warpgroups share a barrier": ("bar.sync 1, 64;", "shr.u32 %r2, t, 6; bar.sync %r2, 64;"),
+    "a store of the same value does not hide the first writer": tuple(
+        "setp.eq.u32 %p0, t, 0; setp.eq.u32 %p1, t, 32; @%p0 st.shared.u32 [smem], 0; @%p1 st.shared.u32 [smem], 0;"
+        f"{between} @%p1 st.shared.u32 [smem], 7;"
+        for between in ("", BARRIER)
+    ),
     "a flag with no release": tuple(
         "st.shared.u32 [smem+2048], 0; bar.sync 0;"
         + only(1)
@@ -168,6 +174,7 @@ FAULTS = [
         only(32) + "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [smem];",
     ),
     ("divergence", "shfl.sync.idx.b32 %r0, t, 0, 31, 0xFFFF;", only(16) + "shfl.sync.idx.b32 %r0, t, 0, 31, 0xFFFF;"),
+    ("deadlock", f"again: {COPY} bra again;".replace("], 4;", "], 4, 0;"), COPY),
     ("deadlock", "bar.sync 1, 64;", "bar.sync 1, 32;"),
 ]
 
@@ -206,6 +213,7 @@ def test_an_endless_loop_stops_at_the_budget():
         ("add.u32 %r0, t;", "expected 3 operands"),
         ("mov.u32 %r0, %pm0;", "%pm0 is not declared"),
         ("call.uni vprintf, ();", "cannot call vprintf"),
+        ("wgmma.wait_group.sync.aligned -1;", "-1 cannot be a count"),
         ("bra nowhere;", "no label nowhere"),
     ],
 )
@@ -262,3 +270,27 @@ def test_sectors_are_counted_by_line(stride, sectors):
     traffic = Traffic()
     run(f"mad.wide.u32 %d0, t, {stride}, in; ld.global.u32 %r0, [%d0];", device=Emulator(traffic=traffic))
     assert traffic.sectors == {FIRST_LINE: sectors}
+
+
+def test_a_barriers_threads_must_agree_on_its_count():
+    assert kinds(only(32) + "bar.arrive 1, 96; @!%p0 bar.sync 1, 64;", threads=64) == ["divergence"]
+
+
+def test_a_racing_load_whose_thread_stores_nothing_counts_only_in_strict_mode():
+    body = "ld.global.u32 %r0, [in]; add.u32 %r0, %r0, 1;" + only(1) + "st.global.u32 [in], %r0;"
+    assert (kinds(body), kinds(body, device=Emulator(strict=False))) == (["race"], [])
+    for use in (OUTPUT, "shfl.sync.idx.b32 %r0, %r0, 5, 31, -1;"):
+        assert kinds(body + use, device=Emulator(strict=False)) == ["race"]
+
+
+@pytest.mark.parametrize(("apart", "found"), [(0, []), (128, ["race"])])
+def test_atomics_order_blocks_only_where_they_meet(apart, found):
+    body = "setp.eq.u32 %p0, block, 0; @%p0 st.global.u32 [mine], t; mad.wide.u32 %d0, t, 4, in;"
+    body += f"mad.wide.u32 %d0, block, {apart}, %d0; atom.acq_rel.gpu.global.add.u32 %r1, [%d0], 1;"
+    assert kinds(body + "@!%p0 ld.global.u32 %r0, [mine];", blocks=2) == found
+
+
+def test_a_chain_of_calls_has_a_stated_limit():
+    module = ".func f0() { ret; }" + "".join(f".func f{i + 1}() {{ call f{i}, (); ret; }}" for i in range(1200))
+    with pytest.raises(PtxError, match="more than 64 deep"):
+        run("call f1200, ();", module=module)

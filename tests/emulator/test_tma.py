@@ -189,6 +189,13 @@ FAULTS = {
         + f"mbarrier.try_wait.parity.shared.b64 %p1, {BARRIER}, 0; @!%p1 bra again;",
         {},
     ),
+    "a copy over its own barrier": (
+        "race",
+        INIT + expect(128) + BULK_LOAD.replace("[smem],", "[smem+3968],") + wait(),
+        {},
+    ),
+    "a store over a live barrier": ("race", INIT + "st.shared.u8 [smem+4095], 1; bar.sync 0;" + wait(1), {}),
+    "invalidating under other waiters": ("race", INIT + wait(1) + f"@%p0 mbarrier.inval.shared.b64 {BARRIER};", {}),
     "no init": ("uninitialized", wait(), {}),
     "use before the init is ordered": ("race", INIT.replace("bar.sync 0;", "") + wait(1), {}),
     "too many arrivals": ("race", INIT + f"mbarrier.arrive.shared.b64 _, {BARRIER};", {}),

@@ -107,3 +107,21 @@ def test_movmatrix_and_elect(device):
         "elect.sync _|%p0, -1; selp.u32 %r0, 1, 0, %p0; st.global.u32 [mine], %r0;", threads=64, device=device
     )
     assert (sum(elected[:32]), sum(elected[32:])) == (1, 1)
+
+
+def test_lanes_meet_from_both_arms_of_a_branch(device):
+    body = """
+        setp.lt.u32 %p0, t, 16; st.shared.u32 [slot], t; xor.b32 %r3, slot, 64; @%p0 bra low;
+        add.u32 %r1, t, 100; shfl.sync.bfly.b32 %r0, %r1, 16, 31, -1; bar.warp.sync -1; bra done;
+        low: shfl.sync.idx.b32 %r2, t, 31, 31, -1; bar.warp.sync -1; mov.u32 %r0, %r2;
+        done: ld.shared.u32 %r4, [%r3]; mad.lo.u32 %r0, %r4, 1000, %r0; st.global.u32 [mine], %r0;
+    """
+    assert kinds(body) == ["divergence"]  # the two shuffles are of different kinds
+    actual = values(body.replace("idx.b32 %r2, t, 31", "bfly.b32 %r2, t, 17"), device=device, target="sm_80")
+    assert actual == [1000 * (t ^ 16) + ((t ^ 17) + 100 if t < 16 else t ^ 16) for t in LANES]
+
+
+def test_an_f32_atomic_flushes_subnormals_in_global_memory_only(device):
+    body = "st.global.u32 [out], 0; st.shared.u32 [smem], 0; red.global.add.f32 [out], 0f00000001;"
+    body += "red.shared.add.f32 [smem], 0f00000001; ld.shared.u32 %r0, [smem]; st.global.u32 [out+4], %r0;"
+    assert values(body, threads=1, words=2, device=device) == [0, 1]

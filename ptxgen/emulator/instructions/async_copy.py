@@ -14,6 +14,7 @@ from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 
+_MOST_IN_FLIGHT = 2048  # instructions
 _COPY = How("cp.async", Manner.COPY)
 
 
@@ -33,6 +34,9 @@ class AsyncGroups:
         self._issued: list[_Issued] = []
 
     def issue(self, completions: list[Completion]) -> None:
+        if len(self._issued) == _MOST_IN_FLIGHT:
+            message = f"has {_MOST_IN_FLIGHT:,} copies in flight and waits for none: is this loop endless?"
+            self._wave.halt("deadlock", self._wave.active.ids[0], message)
         self._issued.append(_Issued(self._wave.active.mask, self._committed, completions))
 
     def commit(self) -> None:
@@ -100,7 +104,7 @@ def commit(site: Site) -> Action:
 
 @instruction("cp.async.wait_group")
 def wait(site: Site) -> Action:
-    leaving = site.integer(site.operands(1)[0])
+    leaving = site.count(site.operands(1)[0])
     return lambda wave: wave.part(AsyncGroups).wait(leaving)
 
 
@@ -123,7 +127,7 @@ def arrive_when_done(site: Site) -> Action:
 
     def run(wave: Wave) -> None:
         barriers, order = wave.part(Mbarriers), wave.order
-        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave)):
+        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave), logged=False):
             wave.part(AsyncGroups).hand_over(lanes, barrier.unit)
             copies = order.work_of(barrier.unit, lanes[0], order.clock.now)
             barriers.update(barrier, lanes[0], len(lanes) * arrives, 0, copies)

@@ -29,7 +29,7 @@ OPERATIONS = tuple(_INTEGER)
 _ATOMIC = How("atomic", Manner.STRONG)
 
 
-def combining(operation: str, element: DType) -> Combine | None:
+def combining(operation: str, element: DType, in_global: bool = True) -> Combine | None:
     """None if there is no such operation on that type."""
     if element.kind != "float":
         return lambda *rows: _INTEGER[operation](*(row.view(element.array_name) for row in rows)).view(np.uint8)
@@ -38,9 +38,12 @@ def combining(operation: str, element: DType) -> Combine | None:
     if operation not in functions:
         return None
 
+    def flush(values: Array) -> Array:
+        return form.flush(values) if in_global and element.name == "f32" else values
+
     def combine(*rows: Array) -> Array:
-        values = (form.decode(row.view(f"u{element.size}")) for row in rows)
-        return form.encode(functions[operation](*values)).view(np.uint8)
+        values = (flush(form.decode(row.view(f"u{element.size}"))) for row in rows)
+        return form.encode(flush(functions[operation](*values))).view(np.uint8)
 
     return combine
 
@@ -72,7 +75,10 @@ def atomic(site: Site) -> Step:
     count = int((site.optional("v2", "v4", "v8") or "v1")[1])
     name = site.one_of("b16", "b32", "b64", "u32", "s32", "u64", "s64", *FLOAT_TYPES)
     element, returns = DTYPES[name.removesuffix("x2")], site.name == "atom"
-    dtype, combine = as_bits(name) if name in FLOAT_TYPES else element, combining(operation, element)
+    dtype, combine = (
+        as_bits(name) if name in FLOAT_TYPES else element,
+        combining(operation, element, "shared" not in space),
+    )
     if combine is None or count * dtype.size > 16:
         raise site.unknown()
     operands = list(site.operands(2 + returns + (operation == "cas")))

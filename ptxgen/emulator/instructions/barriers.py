@@ -22,6 +22,7 @@ class Barriers:
         self._expected = np.zeros(wave.geometry.size, np.int64)
         # By block and barrier: the threads that arrived and went on, and what they left behind.
         self._passed = np.zeros((wave.geometry.blocks, _BARRIERS), np.int64)
+        self._announced = self._passed.copy()  # the count that they gave
         self._left: dict[tuple[int, int], Knowledge] = {}
         self._votes = np.zeros(wave.geometry.size, bool)
         self.ayes, self.voters = np.zeros((2, wave.geometry.size), np.uint32)  # at each lane's last barrier
@@ -41,6 +42,7 @@ class Barriers:
         lanes = self._check(numbers, counts).ids
         for key, together in grouped(lanes, self._geometry.block_of[lanes] * _BARRIERS + numbers[lanes]):
             place = divmod(key, _BARRIERS)
+            self._announced[place] = counts[together[0]]
             self._passed[place] += len(np.unique(together // WARP)) * WARP
             self._left[place] = merged(self._left.get(place, {}), self._wave.order.release(together))
             self._release_full(place[1])
@@ -87,6 +89,7 @@ class Barriers:
         )
         if not free.any():
             return
+        self._check_count(number, free, present + self._passed[geometry.block_of, number])
         self._waiting_at[free] = -1
         for tally, counted in ((self.ayes, free & self._votes), (self.voters, free)):
             tally[free] = counted.reshape(geometry.blocks, -1).sum(axis=1)[geometry.block_of[free]]
@@ -97,8 +100,18 @@ class Barriers:
             order.synchronize(part, geometry.block_of[part])
         for block, together in grouped(np.flatnonzero(free), geometry.block_of[free]) if self._left else ():
             if (block, number) in self._left:
+                if (theirs := self._announced[block, number]) != (own := self._expected[together[0]]):
+                    self._wave.halt(
+                        "divergence", together[0], f"gives barrier {number} a count of {own}, and others {theirs}"
+                    )
                 self._passed[block, number] = 0
                 order.acquire(together, self._left.pop((block, number)))
+
+    def _check_count(self, number: int, free: Array, arrived: Array) -> None:
+        if (surplus := free & (arrived > self._expected)).any():
+            lane = int(np.argmax(surplus))
+            message = f"is one of {arrived[lane]} threads at barrier {number}, which counts {self._expected[lane]}"
+            self._wave.halt("race", lane, f"{message}: nothing decides which of them meet")
 
     def _release_blocks(self, lanes: Lanes) -> None:
         wave = self._wave

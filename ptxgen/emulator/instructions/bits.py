@@ -150,6 +150,17 @@ def bit_mask(site: Site) -> Action:
     return elementwise(site, lambda start, length: _low_bits(length & kept, start) << (start & kept), b32, u32, u32)
 
 
+@instruction("szext")
+def extend(site: Site) -> Action:
+    wraps, dtype = site.one_of("wrap", "clamp") == "wrap", site.dtype(("u32", "s32"))
+
+    def extended(a: Array, length: Array) -> Array:
+        spare = (32 - (length & 31 if wraps else np.minimum(length, 32))).astype(a.dtype)
+        return np.asarray(a << spare >> spare)
+
+    return elementwise(site, extended, dtype, dtype, u32, mark_rule=_moving(extended, 1))
+
+
 def bit_length(a: Array) -> Array:
     for distance in (1, 2, 4, 8, 16, 32):
         a = a | a >> distance

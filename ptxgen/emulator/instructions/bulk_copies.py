@@ -216,5 +216,5 @@ def commit(site: Site) -> Action:
 
 @instruction("cp.async.bulk.wait_group")
 def wait(site: Site) -> Action:
-    ends, leaving = ("source",) if site.flag("read") else ("source", "destination"), site.integer(site.operands(1)[0])
+    ends, leaving = ("source",) if site.flag("read") else ("source", "destination"), site.count(site.operands(1)[0])
     return lambda wave: wave.part(BulkGroups).wait(leaving, ends)

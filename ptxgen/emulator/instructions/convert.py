@@ -21,6 +21,8 @@ Conversion = Callable[[Array], Array]
 
 @instruction("cvt")
 def convert(site: Site) -> Action:
+    if "pack" in site.modifiers:
+        raise site.unknown()
     to, source = site.one_of(*_TYPES), site.one_of(*_TYPES)
     result_type, source_type = (DTYPES[name] if name in _INTEGERS else as_bits(name) for name in (to, source))
     joins = to.endswith("x2") and not source.endswith("x2")
@@ -69,8 +71,8 @@ def _conversion(site: Site, to: DType, source: DType) -> Conversion:
         return lambda bits: _clamped(whole(decode(bits)), to, source)
 
     form = FORMATS[to.name]
-    inexact = source.is_integer or FORMATS[source.name].precision > form.precision
-    chosen = site.one_of(*MODES, "rna") if inexact else site.optional(*MODES, *_WHOLE) or "rn"
+    inexact = source.is_integer or source.bits > form.bits
+    chosen = site.one_of(*MODES, "rna") if inexact else site.optional(*MODES, "rna", *_WHOLE) or "rn"
     mode = "rn" if chosen in _WHOLE else chosen
     stages: list[Conversion] = [(lambda values: _widened(values, form.name, mode)) if source.is_integer else decode]
     stages += [TO_INTEGER[chosen[:2]]] * (chosen in _WHOLE) + [saturate] * site.flag("sat") + [relu] * site.flag("relu")

@@ -11,6 +11,7 @@ from ptxgen.emulator.steps import Action
 def memory_fence(site: Site) -> Action:
     """Every atomic or volatile read acquires here, so only a fence's releasing half has work to do."""
     acquires_only = site.optional("sc", "acq_rel", "acquire", "release") == "acquire"
+    site.optional("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
     site.one_of(*SCOPES, "gl")
     site.operands(0)
     return lambda wave: None if acquires_only else wave.order.fence_memory(wave.active.ids)

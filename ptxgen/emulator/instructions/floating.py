@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -79,6 +80,10 @@ def extreme(largest: bool, keeps_nan: bool) -> Callable[[Array, Array], Array]:
     return lambda a, b: np.where(a == b, np.where(np.signbit(a) == largest, b, a), choose(a, b))
 
 
+def _of_magnitudes(choose: Callable[..., Array], a: Array, b: Array) -> Array:
+    return np.asarray(choose(np.abs(a), np.abs(b)) * np.where(np.signbit(a) ^ np.signbit(b), -1, 1))
+
+
 def _rounded(name: str, form: Format, mode: str) -> Callable[..., Array]:
     """A result that `form.encode` rounds correctly."""
     plain = _PLAIN[name]
@@ -108,6 +113,9 @@ def float_arithmetic(site: Site) -> Action:
         compute = _APPROXIMATE[name]
     elif name in ("min", "max"):
         compute = extreme(name == "max", site.flag("NaN"))
+        if site.flag("xorsign"):
+            site.one_of("abs")
+            compute = partial(_of_magnitudes, compute)
     elif name in _SIGNS:
         compute = _SIGNS[name]
     elif name in ("div", "rcp", "sqrt"):

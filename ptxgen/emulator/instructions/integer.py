@@ -7,14 +7,22 @@ import numpy as np
 from ptxgen.dtypes import DTYPES, DType, pred, s32, u32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.elementwise import INTEGERS, SIGNED, elementwise
-from ptxgen.emulator.instructions.floating import FLOAT_TYPES, float_arithmetic
+from ptxgen.emulator.instructions.floating import FLOAT_TYPES, float_arithmetic, on_halves
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 
+_PAIRS = frozenset({"u16x2", "s16x2"})
+
 
 def _is_float(site: Site) -> bool:
     return any(modifier in FLOAT_TYPES for modifier in site.modifiers)
+
+
+def _on_pairs(site: Site, operator: Callable[[Array, Array], Array]) -> Action:
+    """For two 16-bit integers to a word."""
+    half = DTYPES[site.one_of(*_PAIRS)[:-2]].array_name
+    return elementwise(site, on_halves(lambda a, b: operator(a.view(half), b.view(half))), u32, u32, u32)
 
 
 def _doubled(dtype: DType) -> DType:
@@ -43,6 +51,8 @@ def add(site: Site) -> Action:
         return float_arithmetic(site)
     if "cc" in site.modifiers:
         return with_carry(site)
+    if site.name == "add" and _PAIRS.intersection(site.modifiers):
+        return _on_pairs(site, np.add)
     dtype, operator = site.dtype(INTEGERS), np.add if site.name == "add" else np.subtract
     if dtype == s32 and site.flag("sat"):
         return elementwise(site, lambda a, b: _saturated(operator(a.astype(np.int64), b)), s32, s32, s32)
@@ -134,10 +144,15 @@ def sign(site: Site) -> Action:
 def extreme(site: Site) -> Action:
     if _is_float(site):
         return float_arithmetic(site)
-    dtype, choose = site.dtype(INTEGERS), np.minimum if site.name == "min" else np.maximum
-    if dtype == s32 and site.flag("relu"):
-        return elementwise(site, lambda a, b: np.maximum(choose(a, b), 0), dtype, dtype, dtype)
-    return elementwise(site, choose, dtype, dtype, dtype)
+    choose, relu = np.minimum if site.name == "min" else np.maximum, site.flag("relu")
+
+    def chosen(a: Array, b: Array) -> Array:
+        return np.asarray(np.maximum(choose(a, b), 0) if relu else choose(a, b))
+
+    if _PAIRS.intersection(site.modifiers):
+        return _on_pairs(site, chosen)
+    dtype = site.dtype(INTEGERS)
+    return elementwise(site, chosen, dtype, dtype, dtype)
 
 
 @instruction("sad")

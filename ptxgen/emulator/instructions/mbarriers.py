@@ -10,6 +10,7 @@ from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.lanes import grouped
 from ptxgen.emulator.lifetimes import Lifetimes
 from ptxgen.emulator.ordering import Knowledge, Plane, merged
+from ptxgen.emulator.races import Access
 from ptxgen.emulator.spaces import WINDOWS
 from ptxgen.emulator.stamps import How, Manner
 from ptxgen.emulator.steps import Action, Gate, Step
@@ -38,6 +39,8 @@ class Mbarrier:
 class Mbarriers:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
+        assert wave.memory.addressing.shared.races
+        self._races = wave.memory.addressing.shared.races
         self._barriers: dict[int, Mbarrier] = {}
 
     def initialize(self, space: str, addresses: Array, counts: Array) -> None:
@@ -46,25 +49,44 @@ class Mbarriers:
             count, (block, offset) = int(counts[lanes[0]]), divmod(key, 1 << 32)
             if not 1 <= count <= _MOST:
                 wave.halt("out-of-bounds", lanes[0], f"gives an mbarrier a count of {count}; it must be 1 to {_MOST}")
-            # Its eight bytes are written like any others, so that reusing them too early is a race.
-            data = np.zeros((1, 8), np.uint8)
-            wave.memory.store(space, lanes[:1], addresses[lanes[:1]], data, ~data, _INIT)
+            stamp = self._overwrite(space, lanes[:1], addresses, key, _INIT)
             unit = wave.order.unit(("mbarrier", block % wave.geometry.cluster_size, offset))
-            stamp = int(wave.order.stamps(lanes[:1], wave.line, _INIT)[0])
             self._barriers[key] = Mbarrier(block, offset, unit, stamp, count, count)
 
     def invalidate(self, space: str, addresses: Array) -> None:
-        for barrier, _ in list(self.used_by(space, self._wave.active.ids, addresses)):
-            del self._barriers[barrier.block << 32 | barrier.offset]
+        for barrier, lanes in list(self.used_by(space, self._wave.active.ids, addresses, logged=False)):
+            key = barrier.block << 32 | barrier.offset
+            self._overwrite(space, lanes[:1], addresses, key, How("mbarrier.inval"))
+            del self._barriers[key]
+
+    def _overwrite(self, space: str, lane: Array, addresses: Array, key: int, how: How) -> int:
+        """Its eight bytes are memory like any other, which each use reads. Returns the write's stamp."""
+        data = np.zeros((1, 8), np.uint8)
+        self._wave.memory.store(space, lane, addresses[lane], data, ~data, how)
+        return self._races.last_writer(self._index(*divmod(key, 1 << 32)))
+
+    def _index(self, block: int, offset: int) -> int:
+        return int(self._wave.memory.addressing.shared_index(np.array(block), np.array(offset)))
+
+    def _check_intact(self, barrier: Mbarrier, lane: int) -> None:
+        index = self._index(barrier.block, barrier.offset)
+        for writer in {self._races.last_writer(index + byte) for byte in range(8)} - {barrier.initialized}:
+            message = (
+                f"uses the mbarrier at byte {barrier.offset}, which {self._wave.order.describe(writer)} has overwritten"
+            )
+            self._wave.halt("race", lane, message)
 
     def peek(self, space: str, addresses: Array) -> Iterator[tuple[Mbarrier | None, Array]]:
         for key, lanes in self._keys(space, self._wave.active.ids, addresses):
             yield self._barriers.get(key), lanes
 
     def used_by(
-        self, space: str, lanes: Array, addresses: Array, by_copy: bool = False
+        self, space: str, lanes: Array, addresses: Array, by_copy: bool = False, logged: bool = True
     ) -> Iterator[tuple[Mbarrier, Array]]:
-        """The barriers that `lanes` name, each with its lanes, which must be ordered after its initialization."""
+        """The barriers that `lanes` name, each with its lanes, which must be ordered after its initialization.
+
+        A use that nothing releases cannot be `logged`: whoever reuses the memory would have no way to follow it.
+        """
         wave, order = self._wave, self._wave.order
         for key, users in self._keys(space, lanes, addresses):
             barrier = self._barriers.get(key)
@@ -72,6 +94,10 @@ class Mbarriers:
             if barrier is None:
                 wave.halt("uninitialized", users[0], f"uses an mbarrier at {place} that no mbarrier.init comes before")
             initialized, stamps = np.full(len(users), barrier.initialized), order.stamps(users, wave.line, _USE)
+            self._check_intact(barrier, users[0])
+            if logged and not by_copy:
+                index = np.full(len(users), self._index(barrier.block, barrier.offset))
+                self._races.log_read(order, Access(users, index, 8, stamps))
             fenced = order.follows(users, initialized, Plane.MBARRIER_INIT)
             ordered = fenced | order.follows(users, initialized)
             if not ordered.all():
@@ -101,6 +127,7 @@ class Mbarriers:
 
     def complete_copy(self, barrier: Mbarrier, lane: int, size: int) -> None:
         order = self._wave.order
+        self._check_intact(barrier, lane)
         self.update(barrier, lane, 0, -size, order.work_of(barrier.unit, lane, order.clock.now))
 
     def _keys(self, space: str, lanes: Array, addresses: Array) -> Iterator[tuple[int, Array]]:
@@ -143,7 +170,7 @@ def arrive(site: Site) -> Action:
     def run(wave: Wave) -> None:
         barriers, amounts = wave.part(Mbarriers), wave.decisive(slot, "a count")
         phases = np.zeros(wave.geometry.size, np.uint64)
-        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave)):
+        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave), logged=not relaxed):
             total, phases[lanes] = int(amounts[lanes].sum()), barrier.phase
             arrivals = len(lanes) if expects else total
             barrier.expected -= arrivals * site.name.endswith("drop")
@@ -163,7 +190,7 @@ def count_bytes(site: Site) -> Action:
 
     def run(wave: Wave) -> None:
         barriers, amounts = wave.part(Mbarriers), wave.decisive(slot, "a count")
-        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave)):
+        for barrier, lanes in barriers.used_by(space, wave.active.ids, address(wave), logged=False):
             barriers.update(barrier, lanes[0], 0, sign * int(amounts[lanes].sum()), {})
 
     return run

@@ -65,6 +65,7 @@ class Sums:
 
     def add(self, wave: Wave, products: Array, spoiled: Array | None, keep: Array | None = None) -> None:
         """Add float64 [warp, row, column] products to the sums, or to zero in the lanes where `keep` is false."""
+        wave.note_effect(wave.active.ids)
         before = np.array([wave.registers[slot] for slot in self._sources])
         marks = (
             None

@@ -6,6 +6,7 @@ from ptxgen.dtypes import b32, pred
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import lane_bits, members_gate
 from ptxgen.emulator.instructions.elementwise import REDUCTIONS, marks_or_zeros, smeared
+from ptxgen.emulator.instructions.exchanges import exchange
 from ptxgen.emulator.lanes import WARP
 from ptxgen.emulator.steps import Action, Step
 from ptxgen.emulator.wave import Wave
@@ -13,6 +14,7 @@ from ptxgen.plan.arrays import Array
 
 
 @instruction("shfl.sync")
+@exchange
 def shuffle(site: Site) -> Step:
     mode = site.one_of("up", "down", "bfly", "idx")
     site.one_of("b32")
@@ -40,6 +42,7 @@ def shuffle(site: Site) -> Step:
 
 
 @instruction("bar.warp.sync")
+@exchange
 def synchronize_warp(site: Site) -> Step:
     members = site.source(site.operands(1)[0], b32)
 
@@ -67,6 +70,7 @@ def _spoiled(wave: Wave, slot: int, members: int) -> Array | None:
 
 
 @instruction("vote.sync")
+@exchange
 def vote(site: Site) -> Step:
     mode = site.one_of("all", "any", "uni", "ballot")
     dtype, (result, operand, mask) = site.dtype(["b32" if mode == "ballot" else "pred"]), site.operands(3)
@@ -83,6 +87,7 @@ def vote(site: Site) -> Step:
 
 
 @instruction("match")
+@exchange
 def match(site: Site) -> Step:
     needs_all = site.one_of("any", "all") == "all"
     site.one_of("sync")
@@ -103,6 +108,7 @@ def match(site: Site) -> Step:
 
 
 @instruction("redux.sync")
+@exchange
 def reduce(site: Site) -> Step:
     name, dtype = site.one_of(*REDUCTIONS), site.dtype(("u32", "s32", "b32"))
     result, operand, mask = site.operands(3)

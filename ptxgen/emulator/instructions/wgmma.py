@@ -162,5 +162,5 @@ def commit(site: Site) -> Step:
 
 @instruction("wgmma.wait_group.sync.aligned")
 def wait(site: Site) -> Step:
-    leaving = site.integer(site.operands(1)[0])
+    leaving = site.count(site.operands(1)[0])
     return Step(lambda wave: wave.part(Warpgroups).wait(leaving), WARPGROUP_GATE)
