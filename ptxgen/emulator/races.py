@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ptxgen.emulator.ordering import Ordering, Plane
-from ptxgen.emulator.stamps import AGENT, BY_UNIT, IN_FLIGHT, Manner, time_of
+from ptxgen.emulator.stamps import AGENT, BY_UNIT, COLUMN, IN_FLIGHT, Manner, time_of
 from ptxgen.plan.arrays import Array
 
 _WIDEST_CELL = 16
@@ -43,7 +43,7 @@ class Race:
     earlier: int  # stamps
     later: int
     unfenced: bool = False  # they are ordered, but no proxy fence lies between them
-    readers: Array | None = None  # if the later is a write and the earlier a read: all such reads
+    readers: Array | None = None  # all the reads that a write overtakes, if each is by a thread of its cluster
 
 
 class RaceDetector:
@@ -199,9 +199,9 @@ class RaceDetector:
             ordered = order.may_follow(lanes, earlier, write.manner)
             if race is None and not ordered.all():
                 first = int(np.argmin(ordered))
-                race = Race(
-                    int(reads.offsets[rows[first]]), int(earlier[first]), int(later[first]), readers=earlier[~ordered]
-                )
+                local = not ((earlier ^ later)[~ordered] & (AGENT & ~COLUMN | BY_UNIT | IN_FLIGHT)).any()
+                readers = earlier[~ordered] if local and not later[0] & BY_UNIT else None
+                race = Race(int(reads.offsets[rows[first]]), int(earlier[first]), int(later[first]), readers=readers)
             if reads not in flying:
                 kept.append(reads.subset(time_of(writers).min(axis=1) < time_of(reads.stamps)))
         self._set_log(kept)

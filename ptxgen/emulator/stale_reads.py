@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptxgen.emulator.races import Race
-from ptxgen.emulator.stamps import AGENT, BY_UNIT, COLUMN, time_of
+from ptxgen.emulator.stamps import time_of
 from ptxgen.plan.arrays import Array
 
 if TYPE_CHECKING:
@@ -32,12 +32,7 @@ class StaleReads:
     def defer(self, race: Race, place: str) -> bool:
         """Whether the verdict on a race in global memory can wait for the end of the wave."""
         wave, readers = self._wave, race.readers
-        if (
-            wave.context.strict
-            or readers is None
-            or readers.max() >= BY_UNIT
-            or ((readers ^ race.later) & AGENT & ~COLUMN).any()
-        ):
+        if wave.context.strict or readers is None:
             return False
         suspicion = self._by_line.setdefault(wave.line, _Suspicion(race, place, np.full(wave.geometry.size, 2**62)))
         np.minimum.at(suspicion.read_at, wave.order.lanes_of(readers), time_of(readers))

@@ -277,8 +277,10 @@ def test_a_barriers_threads_must_agree_on_its_count():
 
 
 def test_a_racing_load_whose_thread_stores_nothing_counts_only_in_strict_mode():
-    body = "ld.global.u32 %r0, [in]; add.u32 %r0, %r0, 1;" + only(1) + "st.global.u32 [in], %r0;"
-    assert (kinds(body), kinds(body, device=Emulator(strict=False))) == (["race"], [])
+    body = "mad.wide.u32 %d0, block, 4, in; ld.global.u32 %r0, [%d0]; add.u32 %r0, %r0, 1;"
+    body += only(1) + "st.global.u32 [%d0], %r0;"
+    assert (kinds(body, blocks=2), kinds(body, blocks=2, device=Emulator(strict=False))) == (["race"], [])
+    assert kinds(body.replace("block, 4", "block, 0"), blocks=2, device=Emulator(strict=False)) == ["race"]
     for use in (OUTPUT, "shfl.sync.idx.b32 %r0, %r0, 5, 31, -1;"):
         assert kinds(body + use, device=Emulator(strict=False)) == ["race"]
 
