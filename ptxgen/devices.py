@@ -37,12 +37,12 @@ class Devices:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def pick(self, target: Target | None, shared: int = 0) -> tuple[Device, str]:
+    def pick(self, target: Target, shared: int = 0) -> tuple[Device, str]:
         """A device for code of `target` that takes `shared` bytes, and a line that says which and why."""
         reason = self._no_gpu
         for ordinal in self._ordinals:
             gpu = self._gpu(ordinal)
-            if target and not target.runs_on(gpu.capability):
+            if not target.runs_on(gpu.capability):
                 reason = f"{gpu.name} cannot run {target.name} code"
             elif shared > gpu.shared_per_block:
                 reason = f"{gpu.name} gives a block {gpu.shared_per_block:,} bytes of shared memory, not {shared:,}"

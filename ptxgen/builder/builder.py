@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ptxgen.builder.code import Code
+from ptxgen.builder.code import Code, bits_of
 from ptxgen.builder.memory import Pointer, TensorView
 from ptxgen.builder.values import (
     Number,
@@ -12,7 +12,6 @@ from ptxgen.builder.values import (
     Value,
     Var,
     arithmetic_type,
-    bits_of,
     compute,
     emit,
     operand_name,
@@ -23,7 +22,7 @@ from ptxgen.errors import BuildError, ConfigError
 from ptxgen.plan import Argument, Dim, Launch, Requirement, Symbol, Tensor, ceil_div
 from ptxgen.plan.plan import PARAMETER_TYPES
 from ptxgen.ptx import ir
-from ptxgen.ptx.targets import MAX_BLOCK, MAX_THREADS, Target, get_target
+from ptxgen.ptx.targets import MAX_BLOCK, MAX_THREADS, Target, get_target, three_axes
 
 _SHARED_ALIGNMENT = 128  # one row of banks
 
@@ -55,7 +54,7 @@ class Builder:
     ) -> None:
         self.name = _identifier(name)
         self.target = get_target(target) if isinstance(target, str) else target
-        x, y, z = (threads, 1, 1) if isinstance(threads, int) else (*threads, 1, 1)[:3]
+        x, y, z = three_axes(threads)
         self.threads, self._block = x * y * z, (x, y, z)
         if self.threads > MAX_THREADS or not all(0 < n <= most for n, most in zip(self._block, MAX_BLOCK, strict=True)):
             raise ConfigError(f"a block has 1 to {MAX_THREADS} threads (at most {MAX_BLOCK[2]} in z), not {threads}")

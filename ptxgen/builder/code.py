@@ -32,7 +32,7 @@ class Code:
         self._labels: Counter[str] = Counter()
 
     def register(self, dtype: DType) -> str:
-        kind = dtype.name if dtype in (pred, f32, f64) else f"b{max(16, dtype.bits)}"
+        kind = bits_of(dtype)
         self._registers[kind] += 1
         return f"{_PREFIXES[kind]}{self._registers[kind] - 1}"
 
@@ -68,6 +68,11 @@ class Code:
             raise BuildError("the kernel cannot end inside a `with` block")
         declared = (ir.Variable("reg", kind, _PREFIXES[kind], count) for kind, count in sorted(self._registers.items()))
         return (*declared, ir.Comment("Parameters"), *self.preamble, *self.statements, ir.Instruction("ret"))
+
+
+def bits_of(dtype: DType) -> str:
+    """The type that moves a register of `dtype` unchanged."""
+    return dtype.name if dtype in (pred, f32, f64) else f"b{max(16, dtype.bits)}"
 
 
 def literal(value: int | float, dtype: DType) -> ir.Operand:

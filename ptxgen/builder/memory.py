@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from ptxgen.builder.values import Number, Value, bits_of, emit, operand_name, pack, typed, unpack
+from ptxgen.builder.code import bits_of
+from ptxgen.builder.values import Number, Value, emit, operand_name, pack, typed, unpack
 from ptxgen.dtypes import DType, b32, f32, f64, pred, u32, u64
 from ptxgen.errors import BuildError
 from ptxgen.plan import Dim, Tensor

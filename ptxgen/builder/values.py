@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NoReturn, TypeAlias, cast
 
-from ptxgen.builder.code import Code, literal
+from ptxgen.builder.code import Code, bits_of, literal
 from ptxgen.dtypes import DType, b16, b32, bf16, f16, f32, f64, pred, tf32, u32
 from ptxgen.errors import BuildError
 from ptxgen.ptx import ir
@@ -194,11 +194,6 @@ def typed(number: Number, dtype: DType) -> "Value | ir.Operand":
     if number.dtype != dtype:
         raise BuildError(f"expected {dtype} but got {number.dtype}: convert with .to({dtype})")
     return number
-
-
-def bits_of(dtype: DType) -> str:
-    """The type that moves a register of `dtype` unchanged."""
-    return dtype.name if dtype in (pred, f32, f64) else f"b{max(16, dtype.bits)}"
 
 
 def arithmetic_type(dtype: DType) -> str:

@@ -46,7 +46,7 @@ def verify(
                 kernel = emit(spec.name, spec.choose(wanted), spec.shapes)
                 chosen, description = devices.pick(kernel.plan.target, kernel.plan.shared)
                 note(f"{spec.name}: verifying on {description}")
-                selection, results = select_cases(kernel.candidate, spec.shapes, chosen, effort), []
+                selection, results = select_cases(kernel, chosen, effort), []
                 with progress_bar(spec.name) as progress:
                     progress("", 0, len(selection.cases))
                     for result in run_cases(kernel, selection.cases, chosen, seed, save):

@@ -9,14 +9,14 @@ from ptxgen.plan import Call
 from ptxgen.plan.plan import Triple
 from ptxgen.plan.tensor_map import ALIGNMENT, SIZE, TensorMap
 from ptxgen.ptx import ir
-from ptxgen.ptx.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, Target, register_limit
+from ptxgen.ptx.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, Target, register_limit, three_axes
 
 MAX_CLUSTER = 8  # blocks, without opting out of portability
 
 
 def _triple(kernel: ir.Function, directive: str) -> Triple | None:
     given = kernel.directive(directive)
-    return (*given, 1, 1)[:3] if given else None  # type: ignore[return-value]
+    return three_axes(given) if given else None
 
 
 def cluster_shape(kernel: ir.Function, call: Call) -> Triple:

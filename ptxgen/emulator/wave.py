@@ -109,10 +109,10 @@ class Wave:
                 found = marks != 0 if found is None else found | (marks != 0)
         return found
 
-    def decisive(self, slot: int, use: str, lanes: Lanes | None = None) -> Array:
+    def decisive(self, slot: int, use: str) -> Array:
         """A register that decides an address, a predicate or a branch, and so must bear no mark."""
         if self._marks[slot] is not None and (marks := self.marks(slot)) is not None:
-            guilty = (marks != 0) & (lanes or self.active).mask
+            guilty = (marks != 0) & self.active.mask
             if guilty.any():
                 self.halt("uninitialized", int(np.argmax(guilty)), f"takes {use} from something never written")
         return self.registers[slot]

@@ -20,12 +20,12 @@ from ptxgen.launchfile.writer import npy_bytes
 from ptxgen.plan.arrays import Array, npy_dtype
 from ptxgen.plan.device import Device, Finding, Kind
 from ptxgen.plan.operands import Outcome
-from ptxgen.plan.plan import Call, Scalar, Struct, Triple
+from ptxgen.plan.plan import Call, Scalar, Struct
 from ptxgen.plan.tensor_map import SIZE as TENSOR_MAP_SIZE
 from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx import ir
 from ptxgen.ptx.parser import naming_file, read_module
-from ptxgen.ptx.targets import Target, get_target
+from ptxgen.ptx.targets import Target, get_target, three_axes
 
 MAX_BUFFER = 16 << 30  # it is read back whole
 _FAULT_KINDS: dict[str, Kind] = {
@@ -155,8 +155,11 @@ def _call(
         document.blame((*key, "args"), f"{entry} has {len(params)} parameters, but args has {len(given)}")
         return None
     arguments = [_argument(document, (*key, "args", at), given[at], params[at], buffers) for at in range(len(params))]
-    grid, block = _triple(step.get("grid", 1)), _triple(step.get("block", 1))
-    cluster, known = _triple(step["cluster"]) if "cluster" in step else None, tuple(each for each in arguments if each)
+    grid, block = three_axes(step.get("grid", 1)), three_axes(step.get("block", 1))
+    cluster, known = (
+        three_axes(step["cluster"]) if "cluster" in step else None,
+        tuple(each for each in arguments if each),
+    )
     return Call(entry, grid, block, step.get("shared", 0), known, cluster, step.get("dependent", False))
 
 
@@ -201,8 +204,3 @@ def _check_parameter(param: ir.Variable, kind: str, size: int, is_integer: bool 
     if wanted != size or (declared and declared.kind != "bits" and is_integer not in (None, declared.is_integer)):
         shown = param.type + "".join(f"[{each}]" for each in param.dimensions)
         raise LaunchError(f"the parameter {param.name} is .{shown}, so its argument cannot be {kind}")
-
-
-def _triple(given: int | list[int]) -> Triple:
-    x, y, z = (*([given] if isinstance(given, int) else given), 1, 1)[:3]
-    return x, y, z

@@ -1,5 +1,6 @@
 """GPU architectures as rows of features and limits. Ask for a feature; never compare architecture numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ptxgen.errors import InputError
@@ -76,6 +77,12 @@ def target_for(capability: tuple[int, int]) -> Target:
     if not fitting:
         raise InputError(f"compute capability {capability[0]}.{capability[1]} is older than every target")
     return fitting[-1]
+
+
+def three_axes(shape: int | Sequence[int]) -> tuple[int, int, int]:
+    """A grid, block or cluster as x, y and z. An axis that is left out is 1."""
+    x, y, z = (*([shape] if isinstance(shape, int) else shape), 1, 1)[:3]
+    return x, y, z
 
 
 def register_limit(threads: int) -> int:

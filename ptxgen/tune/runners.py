@@ -65,7 +65,7 @@ class Estimator(Runner):
             yield replace(trial, time_ms=seconds * 1e3 * (1 + _SPILL_PENALTY * (trial.spill_bytes or 0)))
 
     def _confirming_cases(self, kernel: Emitted) -> list[Case]:
-        return select_cases(kernel.candidate, kernel.shapes, self._device, effort=1.0).cases
+        return select_cases(kernel, self._device, effort=1.0).cases
 
 
 class Timer(Runner):

@@ -1,17 +1,17 @@
 """Which cases a device runs for a kernel, and which of the spec's shapes are too large for it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ptxgen.cuda import CudaDevice
 from ptxgen.emulator.global_memory import MAX_RESIDENT, MAX_SPAN, PAGE
-from ptxgen.kernels import Candidate
 from ptxgen.kernels.family import Outline
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.plan import Tensor, ceil_div
 from ptxgen.plan.device import Device
 from ptxgen.plan.placement import Layout
+from ptxgen.spec.emit import Emitted
 from ptxgen.verify.cases import Case, awkward_cases, fitted
 
 DEFAULT_EFFORT = 4.0
@@ -28,11 +28,9 @@ class Selection:
     skipped: dict[GemmShape, str]  # with the reason
 
 
-def select_cases(
-    candidate: Candidate, shapes: Sequence[GemmShape], device: Device, effort: float = DEFAULT_EFFORT
-) -> Selection:
+def select_cases(kernel: Emitted, device: Device, effort: float = DEFAULT_EFFORT) -> Selection:
     """The emulator takes the spec's shapes in order, as far as about `effort` seconds go."""
-    op, outline, tensors = candidate.op, candidate.outline(), candidate.plan().tensors.values()
+    op, outline, tensors = kernel.candidate.op, kernel.candidate.outline(), kernel.plan.tensors.values()
     on_gpu, cases, skipped = isinstance(device, CudaDevice), dict[GemmShape, Case](), {}
 
     def take(purpose: str, shape: GemmShape) -> str | None:
@@ -46,7 +44,7 @@ def select_cases(
         cases.setdefault(shape, Case(purpose, op, shape))
         return None
 
-    for shape in shapes:
+    for shape in kernel.shapes:
         if reason := take("the spec's shape", shape):
             skipped[shape] = reason
     for shape in skipped:

@@ -10,7 +10,6 @@ _FIRST_VERSIONS: dict[str, Version] = {
     **{name: target.ptx_version for name, target in TARGETS.items()},
     **dict.fromkeys(("sm_100f", "sm_103", "sm_103a", "sm_103f", "sm_120f", "sm_121", "sm_121a", "sm_121f"), (8, 8)),
     **dict.fromkeys(("sm_110", "sm_110a", "sm_110f"), (9, 0)),
-    "sm_120a": (8, 7),
 }
 
 

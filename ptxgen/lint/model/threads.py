@@ -12,7 +12,7 @@ from ptxgen.lint.model.flow import Block, Flow
 from ptxgen.lint.model.names import Op
 from ptxgen.lint.model.predicates import WARP, Launch, Predicates
 from ptxgen.ptx import ir
-from ptxgen.ptx.targets import MAX_THREADS
+from ptxgen.ptx.targets import MAX_THREADS, three_axes
 
 WARPGROUP = 128
 GUESS = 5  # an argument at which a bounds test falls inside the first warp
@@ -20,7 +20,7 @@ GUESS = 5  # an argument at which a bounds test falls inside the first warp
 
 def block_shape(function: ir.Function, directive: str) -> tuple[int, ...] | None:
     shape = function.directive(directive)
-    return (*shape, 1, 1)[:3] if shape and 0 < math.prod(shape) <= MAX_THREADS else None
+    return three_axes(shape) if shape and 0 < math.prod(shape) <= MAX_THREADS else None
 
 
 def certain_launch(function: ir.Function, uses_rows: bool) -> Launch:
