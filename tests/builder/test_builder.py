@@ -110,6 +110,15 @@ def test_loops_branches_and_shuffles(device, ptxas):
     np.testing.assert_array_equal(actual, values.sum(axis=1) * (-1) ** np.arange(7))
 
 
+@pytest.mark.parametrize(
+    ("shuffle", "source"), [(warp.shuffle_down, [*range(5, 32), *range(27, 32)]), (warp.broadcast, [5] * 32)]
+)
+def test_a_shuffle_reads_the_right_lane(device, shuffle, source):
+    b = Builder("shuffle", "sm_80", threads=32)
+    b.tensor(Tensor.dense("out", u32, [32], "output"))[b.thread.x] = shuffle(b.thread.x * 3, 5)
+    np.testing.assert_array_equal(run(device, b.launch(1)), np.array(source) * 3)
+
+
 def test_shared_memory_and_asynchronous_copies(device):
     b = Builder("reverse", "sm_80", threads=(8, 8))
     x, out = b.tensor(Tensor.dense("x", u32, [64])), b.tensor(Tensor.dense("out", u32, [64], "output"))
