@@ -3,20 +3,25 @@
 Python's `for` and `if` run while generating; `with b.range` and `with b.if_` run on the GPU.
 """
 
-from ptxgen.builder import warp
+from ptxgen.builder import cluster, tma, warp, warpgroup
 from ptxgen.builder.builder import Builder
+from ptxgen.builder.mbarrier import Mbarrier
 from ptxgen.builder.memory import Pointer, TensorView, commit_copies, copy_async, wait_copies
 from ptxgen.builder.values import Number, Value, Var
 
 __all__ = [
     "Builder",
+    "Mbarrier",
     "Number",
     "Pointer",
     "TensorView",
     "Value",
     "Var",
+    "cluster",
     "commit_copies",
     "copy_async",
+    "tma",
     "wait_copies",
     "warp",
+    "warpgroup",
 ]

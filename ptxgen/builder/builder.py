@@ -17,14 +17,15 @@ from ptxgen.builder.values import (
     operand_name,
     typed,
 )
-from ptxgen.dtypes import DTYPES, DType, bf16, f16, f32, pred, s32, u32, u64
+from ptxgen.dtypes import DTYPES, DType, b8, bf16, f16, f32, pred, s32, u32, u64
 from ptxgen.errors import BuildError, ConfigError
-from ptxgen.plan import Argument, Dim, Launch, Requirement, Symbol, Tensor, ceil_div
+from ptxgen.plan import Argument, Dim, Launch, Requirement, Symbol, Tensor, ceil_div, tensor_map
 from ptxgen.plan.plan import PARAMETER_TYPES
 from ptxgen.ptx import ir
-from ptxgen.ptx.targets import MAX_BLOCK, MAX_THREADS, Target, get_target, three_axes
+from ptxgen.ptx.targets import MAX_BLOCK, MAX_CLUSTER, MAX_THREADS, Target, get_target, three_axes
 
 _SHARED_ALIGNMENT = 128  # one row of banks
+_MOST_ALIGNMENT = 1024  # where dynamic shared memory starts; more would take padding
 
 
 class Axes:
@@ -47,10 +48,18 @@ class Axes:
 
 
 class Builder:
-    """Builds one kernel. `resident_blocks` asks ptxas to leave registers for that many blocks on an SM."""
+    """Builds one kernel. `resident_blocks` asks ptxas to leave registers for that many blocks on an SM.
+
+    `cluster` neighbouring blocks along x run together and reach each other's shared memory.
+    """
 
     def __init__(
-        self, name: str, target: Target | str, threads: int | Sequence[int], resident_blocks: int | None = None
+        self,
+        name: str,
+        target: Target | str,
+        threads: int | Sequence[int],
+        resident_blocks: int | None = None,
+        cluster: int = 1,
     ) -> None:
         self.name = _identifier(name)
         self.target = get_target(target) if isinstance(target, str) else target
@@ -58,7 +67,11 @@ class Builder:
         self.threads, self._block = x * y * z, (x, y, z)
         if self.threads > MAX_THREADS or not all(0 < n <= most for n, most in zip(self._block, MAX_BLOCK, strict=True)):
             raise ConfigError(f"a block has 1 to {MAX_THREADS} threads (at most {MAX_BLOCK[2]} in z), not {threads}")
-        self.code = Code(self.target)
+        if cluster != 1 and not (self.target.has("clusters") and 1 < cluster <= MAX_CLUSTER):
+            raise ConfigError(
+                f"a cluster has 1 to {MAX_CLUSTER} blocks and needs sm_90, not {cluster} on {self.target.name}"
+            )
+        self.code, self.cluster = Code(self.target), cluster
         self.thread, self.block = Axes(self.special, "%tid"), Axes(self.special, "%ctaid")
         self.grid = Axes(self.special, "%nctaid")
         self._resident_blocks = resident_blocks
@@ -66,6 +79,7 @@ class Builder:
         self._specials: dict[str, Value] = {}
         self._requirements: list[Requirement] = []
         self._shared_used = self._shared_peak = 0
+        self._shared_alignment, self._dependent = _SHARED_ALIGNMENT, False
         self._last_branch: ir.Label | None = None
 
     # Parameters
@@ -84,6 +98,10 @@ class Builder:
             raise BuildError(f"the parameter for {dim} needs a name")
         return self._parameter(Argument(name, dtype, dim))
 
+    def tensor_map(self, name: str, boxes: tensor_map.Boxes) -> Value:
+        """Declare a tensor map that a launch passes by value, and give its address."""
+        return self._parameter(Argument(name, b8, boxes))
+
     def require(self, requirement: Requirement) -> None:
         self._requirements.append(requirement)
 
@@ -95,26 +113,31 @@ class Builder:
         return self._specials[register]
 
     def _parameter(self, argument: Argument) -> Value:
-        if argument.dtype.name not in PARAMETER_TYPES:
+        if argument.dtype.name not in PARAMETER_TYPES and not isinstance(argument.source, tensor_map.Boxes):
             raise BuildError(f"{argument.name} is {argument.dtype}; a parameter is one of {', '.join(PARAMETER_TYPES)}")
         if argument.name not in self._arguments:
             with self.code.at_entry():
-                value = self.compute(
-                    argument.dtype, f"ld.param.{argument.dtype}", ir.Address(_identifier(argument.name))
-                )
-                if isinstance(argument.source, Tensor):
-                    value = self.compute(u64, "cvta.to.global.u64", value)
-            self._arguments[argument.name] = argument, value
+                self._arguments[argument.name] = argument, self._read_parameter(argument)
         declared, value = self._arguments[argument.name]
         if declared != argument:
             raise BuildError(f"two different parameters are named {argument.name}")
         return value
 
-    # Shared memory
+    def _read_parameter(self, argument: Argument) -> Value:
+        name = _identifier(argument.name)
+        if isinstance(argument.source, tensor_map.Boxes):
+            return self.compute(u64, "cvta.param.u64", self.compute(u64, "mov.u64", name))
+        value = self.compute(argument.dtype, f"ld.param.{argument.dtype}", ir.Address(name))
+        return self.compute(u64, "cvta.to.global.u64", value) if isinstance(argument.source, Tensor) else value
 
-    def shared(self, size: int) -> Pointer:
-        """Take `size` bytes of the block's shared memory, aligned to 128."""
-        start = ceil_div(self._shared_used, _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+    # Shared memory and synchronisation
+
+    def shared(self, size: int, alignment: int = _SHARED_ALIGNMENT) -> Pointer:
+        """Take `size` bytes of the block's shared memory."""
+        if alignment.bit_count() != 1 or not 0 < alignment <= _MOST_ALIGNMENT:
+            raise BuildError(f"shared memory is aligned to a power of two up to {_MOST_ALIGNMENT}, not {alignment}")
+        start = ceil_div(self._shared_used, alignment) * alignment
+        self._shared_alignment = max(self._shared_alignment, alignment)
         self._shared_used = start + size
         self._shared_peak = max(self._shared_peak, self._shared_used)
         check_shared(self._shared_peak, self.target)
@@ -125,9 +148,22 @@ class Builder:
         self._shared_used = 0
         return self._shared_peak
 
-    def barrier(self) -> None:
-        """Wait for every thread of the block, and order their memory accesses."""
-        self.emit("bar.sync", 0)
+    def barrier(self, number: Value | int = 0, threads: int | None = None) -> None:
+        """Wait for every thread of the block, or for `threads` in whole warps, and order their memory accesses."""
+        self.emit("bar.sync", typed(number, u32), *([] if threads is None else [threads]))
+
+    def arrive(self, number: Value | int, threads: int) -> None:
+        """Count towards a barrier of `threads`, and go on."""
+        self.emit("bar.arrive", typed(number, u32), threads)
+
+    def await_earlier_launch(self) -> None:
+        """Let the kernel start while the one before still runs. No thread may touch global memory before this."""
+        self._dependent = True
+        self.emit("griddepcontrol.wait")
+
+    def let_next_launch_start(self) -> None:
+        """One thread speaks for its block. A kernel that starts early still waits for the end of this one."""
+        self.emit("griddepcontrol.launch_dependents")
 
     # Values
 
@@ -238,27 +274,32 @@ class Builder:
     # The result
 
     def launch(self, grid: Dim | Sequence[Dim]) -> Launch:
-        """The finished kernel with how to launch it. Pointers come first among its parameters."""
+        """The finished kernel with how to launch it. Its parameters are the tensor maps, the pointers and the rest."""
         x, y, z = (*grid, 1, 1)[:3] if isinstance(grid, Sequence) else (grid, 1, 1)
         declared = (argument for argument, _ in self._arguments.values())
-        arguments = tuple(sorted(declared, key=lambda argument: not isinstance(argument.source, Tensor)))
-        params = tuple(ir.Variable("param", argument.dtype.name, argument.name) for argument in arguments)
+        arguments = tuple(sorted(declared, key=lambda each: (each.tensor is None, isinstance(each.source, Tensor))))
         directives = [ir.Directive("reqntid", self._block)]
         if self._resident_blocks is not None:
             directives.append(ir.Directive("minnctapersm", (self._resident_blocks,)))
-        kernel = ir.Function(self.name, params, self.code.body(), tuple(directives))
-        shared = ir.Variable("shared", "b8", f"{self.name}_shared", None, (None,), _SHARED_ALIGNMENT, "extern")
+        if self.cluster > 1:
+            directives += [ir.Directive("explicitcluster"), ir.Directive("reqnctapercluster", (self.cluster, 1, 1))]
+        kernel = ir.Function(self.name, tuple(map(_declaration, arguments)), self.code.body(), tuple(directives))
+        shared = ir.Variable("shared", "b8", f"{self.name}_shared", None, (None,), self._shared_alignment, "extern")
         variables = (shared,) if shared.name in self._specials else ()
-        requirements = tuple(self._requirements)
-        return Launch(
-            kernel, self.target, (x, y, z), self._block, self._shared_peak, arguments, requirements, variables
-        )
+        needs = self._shared_peak, arguments, tuple(self._requirements), variables
+        return Launch(kernel, self.target, (x, y, z), self._block, *needs, self._dependent)
 
 
 def check_shared(size: int, target: Target, advice: str = "", key: str = "kernel") -> None:
     if size > target.shared_per_block:
         limit = f"{target.name} gives a block at most {target.shared_per_block:,}"
         raise ConfigError(f"the kernel needs {size:,} bytes of shared memory, and {limit}{advice}", key)
+
+
+def _declaration(argument: Argument) -> ir.Variable:
+    if isinstance(argument.source, tensor_map.Boxes):
+        return ir.Variable("param", "b8", argument.name, None, (tensor_map.SIZE,), tensor_map.ALIGNMENT)
+    return ir.Variable("param", argument.dtype.name, argument.name)
 
 
 def _wide(dtype: DType) -> DType:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Pointer:
     """A byte address: a register plus a constant, which costs no instruction."""
 
-    space: Literal["global", "shared"]
+    space: Literal["global", "shared", "shared::cluster"]
     base: Value
     offset: int = 0
     read_only: bool = False

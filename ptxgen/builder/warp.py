@@ -1,11 +1,16 @@
 """Instructions that the 32 lanes of a warp execute together. All of them must reach each one."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ptxgen.builder.memory import Pointer
 from ptxgen.builder.values import Value, Var, compute, emit, typed
-from ptxgen.dtypes import DType, b32, bf16, f16, f32, tf32, u32
+from ptxgen.dtypes import DType, b32, bf16, f16, f32, pred, tf32, u32
 from ptxgen.errors import BuildError
+from ptxgen.ptx import ir
+
+if TYPE_CHECKING:
+    from ptxgen.builder.builder import Builder
 
 SIZE = 32
 MMA_M, MMA_N = 16, 8
@@ -31,6 +36,13 @@ def broadcast(value: Value, lane: Value | int) -> Value:
     return _shuffle("idx", value, lane)
 
 
+def elect(b: "Builder") -> Value:
+    """True in one lane, the same every time. Under it ptxas knows that a single thread runs."""
+    chosen = Value(b.code, pred)
+    b.emit("elect.sync", ir.Vector(("_", chosen.name), "|"), _ALL_LANES)
+    return chosen
+
+
 def _shuffle(mode: str, value: Value, lane: Value | int) -> Value:
     if value.dtype.bits != 32:
         raise BuildError(f"a shuffle moves 32 bits, not {value.dtype}")
@@ -45,6 +57,15 @@ def load_matrices(results: Sequence[Var], row: Pointer, transposed: bool = False
         typed(result, b32)
     opcode = f"ldmatrix.sync.aligned.m8n8.x{len(results)}{'.trans' * transposed}.shared.b16"
     emit(row.base.code, opcode, results, row.operand)
+
+
+def store_matrices(row: Pointer, words: Sequence[Value]) -> None:
+    """The reverse of `load_matrices`."""
+    if len(words) not in (1, 2, 4) or row.space != "shared":
+        raise BuildError("stmatrix stores 1, 2 or 4 matrices to shared memory")
+    for word in words:
+        typed(word, b32)
+    emit(row.base.code, f"stmatrix.sync.aligned.m8n8.x{len(words)}.shared.b16", row.operand, words)
 
 
 def mma(sums: Sequence[Var], a: Sequence[Value], b: Sequence[Value], dtype: DType) -> None:

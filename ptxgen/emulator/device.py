@@ -46,7 +46,7 @@ class Emulator:
         self, budget: int = DEFAULT_BUDGET, traffic: Traffic | None = None, strict: bool = True, sms: int = DEFAULT_SMS
     ) -> None:
         self.memory, self.traffic = GlobalMemory(), traffic
-        self._budget, self._strict, self._sms = budget, strict, sms
+        self._budget, self._strict, self.sms = budget, strict, sms
 
     def allocate(self, name: str, size: int, read_only: bool = False) -> int:
         return self.memory.allocate(name, size, read_only)
@@ -72,19 +72,22 @@ class Emulator:
         for call in calls:
             check_launch(_program(ptx, call.entry), target, call)
         ModuleData(module).load(self.memory)
+        # Until a launch waits for the stream, the caller's own kernels may be running, on any buffer.
+        overlaps_caller = self._strict
         for call in calls:
-            if findings := self._launch(_program(ptx, call.entry), target, call):
+            overlaps_caller &= call.dependent
+            if findings := self._launch(_program(ptx, call.entry), target, call, overlaps_caller):
                 return findings
         return []
 
-    def _launch(self, program: Program, target: Target, call: Call) -> list[Finding]:
+    def _launch(self, program: Program, target: Target, call: Call, overlaps_caller: bool) -> list[Finding]:
         parameters = bytearray(program.parameter_size)
         for placed, argument in zip(program.parameters, call.arguments, strict=True):
             data = tensor_maps.encode(argument) if isinstance(argument, TensorMap) else argument.to_bytes()
             parameters[placed.address : placed.address + placed.size] = data
         self.memory.define(PARAM_SLOT, "the parameters", len(parameters), bytes(parameters), constant=True)
         for buffer in self.memory.buffers.values():
-            buffer.begin_launch()
+            buffer.begin_launch(overlaps_caller)
         context = Context(
             parameters=bytes(parameters),
             memory=self.memory,
@@ -95,7 +98,7 @@ class Emulator:
             registers=entry_registers(program.kernel, call),
             dependent=call.dependent,
             strict=self._strict,
-            sms=self._sms,
+            sms=self.sms,
             traffic=self.traffic,
         )
 
@@ -114,7 +117,7 @@ class Emulator:
         """Blocks that may wait for each other all run together, as far as they would be resident."""
         if program.polls:
             per_sm = blocks_per_sm(target, one.padded, context.registers or _FEWEST_REGISTERS, context.shared_size)
-            blocks = self._sms * max(1, per_sm)
+            blocks = self.sms * max(1, per_sm)
         else:
             footprint = context.shared_size + one.padded * context.local_size
             blocks = min(_WAVE_LANES // one.padded, _WAVE_BYTES // max(1, footprint))

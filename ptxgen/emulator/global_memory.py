@@ -31,9 +31,9 @@ class Buffer:
         self._frames = np.zeros(-(-self.size // PAGE), np.int32)  # counted from 1; 0 is a page not yet touched
         self._resident = 0
 
-    def begin_launch(self) -> None:
+    def begin_launch(self, may_be_in_use: bool) -> None:
         self.storage.races = None if self.read_only else RaceDetector(len(self.storage.data), False, Plane.GLOBAL_PROXY)
-        self._uses, self._earlier_uses = set(), self._uses
+        self._uses, self._earlier_uses = set(), {True} if may_be_in_use and not self.is_constant else self._uses
 
     def note_use(self, writes: bool) -> bool:
         """Returns whether it conflicts with what the launch before did."""

@@ -9,9 +9,7 @@ from ptxgen.plan import Call
 from ptxgen.plan.plan import Triple
 from ptxgen.plan.tensor_map import ALIGNMENT, SIZE, TensorMap
 from ptxgen.ptx import ir
-from ptxgen.ptx.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, Target, register_limit, three_axes
-
-MAX_CLUSTER = 8  # blocks, without opting out of portability
+from ptxgen.ptx.targets import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_THREADS, Target, register_limit, three_axes
 
 
 def _triple(kernel: ir.Function, directive: str) -> Triple | None:

@@ -11,9 +11,12 @@ from ptxgen.plan.tensor import WIDEST_ACCESS
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 ACTIVATIONS = ("none", "relu", "gelu", "silu")
+SCALES = ("tensor", "row")
 OUTPUT_DTYPES = (f32, f16, bf16)
 # Leaves room to round up to a whole tile in 32-bit signed arithmetic.
 MAX_EXTENT = 2**31 - 2**16
+
+_FP8_ERROR = 0.008
 
 BATCH, M, N, K, LAST_K = (Symbol(name) for name in ("batch", "m", "n", "k", "last_k"))
 ALPHA, BETA = Symbol("alpha", f32), Symbol("beta", f32)
@@ -66,6 +69,7 @@ class Epilogue:
     activation: str = "none"
     alpha: float | None = None
     beta: float | None = None
+    scales: str | None = None  # of FP8 operands: one number for each, or one for each row of a and column of b
 
     @property
     def is_plain(self) -> bool:
@@ -97,6 +101,8 @@ class Gemm:
         if self.epilogue.activation not in ACTIVATIONS:
             message = f"the activation is one of {', '.join(ACTIVATIONS)}, not {self.epilogue.activation!r}"
             raise ConfigError(message, "epilogue.activation")
+        if self.epilogue.scales not in (*SCALES, None):
+            raise ConfigError(f"the scales are tensor or row, not {self.epilogue.scales!r}", "epilogue.scales")
         for dtype, key in ((self.out_dtype, "dtypes.out"), (self.epilogue.bias, "epilogue.bias")):
             if dtype not in (*OUTPUT_DTYPES, None):
                 raise ConfigError(f"{key} is f32, f16 or bf16, not {dtype}", key)
@@ -121,8 +127,18 @@ class Gemm:
         return None if self.epilogue.bias is None else Tensor.dense("bias", self.epilogue.bias, (N,))
 
     @property
+    def scales(self) -> tuple[Tensor, ...]:
+        """Of a and of b, if there are any. Those by row are [batch, m] and [batch, n], broadcast with their operand."""
+        if self.epilogue.scales != "row":
+            return tuple(Tensor.dense(f"scale_{name}", f32, (1,)) for name in "ab" if self.epilogue.scales)
+        return tuple(
+            Tensor(f"scale_{of.name}", f32, (BATCH, extent), (minimum(of.strides[0], 1) * extent, 1), "input", f32.size)
+            for of, extent in ((self.a, M), (self.b, N))
+        )
+
+    @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return (self.a, self.b, self.c, *([self.bias] if self.bias else []))
+        return (self.a, self.b, self.c, *([self.bias] if self.bias else []), *self.scales)
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -177,6 +193,8 @@ class Gemm:
         A tensor core truncates the running sum once or twice per instruction. The sum grows as the root of k and
         the number of instructions as k, so past k = 512 the allowance grows as k to the power 1.5. The worst of
         many elements is worse, so for a large output it starts to grow sooner.
+
+        FP8 products are summed in 14 bits, 128 at a time. The errors of those short sums add up as the root of k.
         """
         plain, fused = {f32: (2e-5, 4e-5), f16: (0.002, 0.002), bf16: (0.008, 0.012)}[self.out_dtype]
         depth = shape.k * (2 if self.a_dtype == tf32 else 1) / 512
@@ -184,6 +202,8 @@ class Gemm:
         onset = 1.0 if shape.batch * shape.m * shape.n <= 2**17 else 0.5
         # alpha magnifies the sum's error, but not the output's rounding.
         summing = 2e-5 * (scale - 1) * min(1.0, depth) + 8e-5 * scale * max(0.0, math.pow(depth, 1.5) - onset)
+        if self.a_dtype.bits == 8:
+            summing += _FP8_ERROR * scale * math.sqrt(shape.k / 128)
         return (plain if self.epilogue.is_plain else fused) + summing
 
 

@@ -16,7 +16,10 @@ def random_inputs(op: Gemm, shape: GemmShape, seed: int) -> dict[str, Array]:
     generator = np.random.default_rng(seed)
     sizes = op.sizes(shape)
     read = [tensor for tensor in op.tensors if tensor.name != "c" or op.epilogue.beta]
-    return {tensor.name: _uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in read}
+    inputs = {tensor.name: _uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in read}
+    for scale in op.scales:  # a small one would hide errors in the sum
+        inputs[scale.name] = inputs[scale.name] * np.float32(0.2) + np.float32(0.75)
+    return inputs
 
 
 def _uniform(generator: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -34,6 +37,9 @@ def reference(op: Gemm, shape: GemmShape, inputs: Mapping[str, Array]) -> Array:
         if shape.last_k is not None:
             result[-1] = a[-1, :, : shape.last_k] @ b[-1, : shape.last_k]
     epilogue = op.epilogue
+    if epilogue.scales and result.size:
+        result *= inputs["scale_a"][..., :, None]
+        result *= inputs["scale_b"][..., None, :]
     if epilogue.alpha is not None:
         result *= np.float32(epilogue.alpha)
     if epilogue.beta and result.size:

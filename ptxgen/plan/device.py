@@ -28,6 +28,8 @@ class Finding:
 
 
 class Device(Protocol):
+    """One that has an `sms` attribute gets persistent kernels fitted to that many multiprocessors."""
+
     name: str
 
     def allocate(self, name: str, size: int, read_only: bool = False) -> int:

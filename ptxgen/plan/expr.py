@@ -59,17 +59,22 @@ class Symbol(Expr):
 
     name: str
     dtype: DType = u32
+    default: int | None = None
 
     def value(self, sizes: Sizes) -> int | float:
-        if self.name not in sizes:
+        value = sizes.get(self.name, self.default)
+        if value is None:
             raise LaunchError(f"no value was given for {self.name}")
-        value = sizes[self.name]
         if self.dtype.is_integer and not (value % 1 == 0 and self.dtype.holds(int(value))):
             raise LaunchError(f"{self.name} is {value}, which does not fit its type, {self.dtype}")
         return value
 
     def __str__(self) -> str:
         return self.name
+
+
+# The GPU's multiprocessors, which a persistent kernel fills. Any count gives the same result; this one is an H100's.
+SMS = Symbol("sms", default=132)
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ class Requirement:
 
     def check(self, sizes: Sizes) -> None:
         if not evaluate(self.condition, sizes):
-            given = ", ".join(f"{symbol} is {sizes[symbol.name]}" for symbol in dict.fromkeys(symbols(self.condition)))
+            given = ", ".join(f"{symbol} is {symbol.value(sizes)}" for symbol in dict.fromkeys(symbols(self.condition)))
             raise LaunchError(f"{self.rule}, but {given}" if given else self.rule)
 
 

@@ -4,16 +4,17 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ptxgen.dtypes import DTYPES
+from ptxgen.dtypes import DTYPES, b8
 from ptxgen.errors import InputError
-from ptxgen.plan.expr import OPERATORS, Dim, Operation, Requirement, Sizes, Symbol, evaluate
+from ptxgen.plan.expr import OPERATORS, SMS, Dim, Operation, Requirement, Sizes, Symbol, evaluate
 from ptxgen.plan.plan import Argument, Launch, Plan
 from ptxgen.plan.tensor import Tensor
+from ptxgen.plan.tensor_map import Boxes
 from ptxgen.ptx import ir
 from ptxgen.ptx.targets import get_target
 from ptxgen.ptx.versions import oldest_driver
 
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2
 
 
 def code_hash(ptx: str) -> str:
@@ -23,7 +24,7 @@ def code_hash(ptx: str) -> str:
 def manifest(plan: Plan, ptx: str, name: str, spec: Mapping[str, Any], examples: Sequence[Sizes]) -> dict[str, Any]:
     cuda, driver = oldest_driver(plan.ptx_version)
     return {
-        "format": MANIFEST_FORMAT,
+        "format": _lowest_format(plan),
         "name": name,
         "target": plan.target.name,
         "ptx": {
@@ -39,6 +40,12 @@ def manifest(plan: Plan, ptx: str, name: str, spec: Mapping[str, Any], examples:
         "launches": [_launch(launch) for launch in plan.launches],
         "examples": [_example(plan, sizes) for sizes in examples],
     }
+
+
+def _lowest_format(plan: Plan) -> int:
+    """So that a launcher of format 1 reads every plan that it can launch."""
+    maps = any(isinstance(argument.source, Boxes) for launch in plan.launches for argument in launch.arguments)
+    return 2 if maps or SMS in plan.symbols.values() else 1
 
 
 def _tree(dim: Dim) -> Any:
@@ -58,25 +65,30 @@ def _tensor(tensor: Tensor) -> dict[str, Any]:
     }
 
 
+def _parameter(argument: Argument) -> dict[str, Any]:
+    source = argument.source
+    if isinstance(source, Boxes):
+        sizes = {"dims": list(map(_tree, source.dims)), "strides": list(map(_tree, source.strides))}
+        described = {"tensor": source.tensor.name, **sizes, "box": list(source.box), "swizzle": source.swizzle}
+        return {"name": argument.name, "type": "tensormap", "map": described}
+    passed = {"tensor": source.name} if isinstance(source, Tensor) else {"value": _tree(source)}
+    return {"name": argument.name, "type": argument.dtype.name, **passed}
+
+
 def _launch(launch: Launch) -> dict[str, Any]:
-    params = [
-        {"name": each.name, "type": each.dtype.name}
-        | ({"tensor": each.source.name} if isinstance(each.source, Tensor) else {"value": _tree(each.source)})
-        for each in launch.arguments
-    ]
-    grid = [_tree(dim) for dim in launch.grid]
     return {
         "entry": launch.kernel.name,
-        "grid": grid,
+        "grid": [_tree(dim) for dim in launch.grid],
         "block": list(launch.block),
         "shared": launch.shared,
-        "params": params,
+        **({"dependent": True} if launch.dependent else {}),
+        "params": [_parameter(argument) for argument in launch.arguments],
     }
 
 
 def _example(plan: Plan, sizes: Sizes) -> dict[str, Any]:
     return {
-        "symbols": {name: sizes[name] for name in plan.symbols},
+        "symbols": {name: symbol.value(sizes) for name, symbol in plan.symbols.items()},
         "bytes": {name: tensor.span(sizes) for name, tensor in plan.tensors.items()},
         "grids": [[evaluate(dim, sizes) for dim in launch.grid] for launch in plan.launches],
     }
@@ -100,9 +112,15 @@ def _plan(stored: Mapping[str, Any], module: ir.Module) -> Plan:
     def dim(tree: Any) -> Dim:
         if isinstance(tree, list) and tree[0] in OPERATORS:
             return Operation(tree[0], dim(tree[1]), dim(tree[2]))
+        if tree == SMS.name and stored["format"] > 1:
+            return SMS
         return tree if isinstance(tree, int) else Symbol(tree, DTYPES[stored["symbols"][tree]])
 
     def argument(param: Mapping[str, Any]) -> Argument:
+        if given := param.get("map"):
+            dims, strides = tuple(map(dim, given["dims"])), tuple(map(dim, given["strides"]))
+            boxes = Boxes(tensors[given["tensor"]], dims, strides, tuple(given["box"]), given["swizzle"])
+            return Argument(param["name"], b8, boxes)
         source = tensors[param["tensor"]] if "tensor" in param else dim(param["value"])
         return Argument(param["name"], DTYPES[param["type"]], source)
 
@@ -112,9 +130,8 @@ def _plan(stored: Mapping[str, Any], module: ir.Module) -> Plan:
             map(dim, each["grid"]),
             map(argument, each["params"]),
         )
-        return Launch(
-            kernel, target, (x, y, z), tuple(each["block"]), each["shared"], tuple(arguments), (), module.variables
-        )
+        block, variables, dependent = tuple(each["block"]), module.variables, each.get("dependent", False)
+        return Launch(kernel, target, (x, y, z), block, each["shared"], tuple(arguments), (), variables, dependent)
 
     target, tensors = get_target(stored["target"]), {}
     for name, each in stored["tensors"].items():

@@ -8,7 +8,7 @@ from typing import Self
 from ptxgen.errors import LaunchError
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Device, Finding
-from ptxgen.plan.expr import Sizes
+from ptxgen.plan.expr import SMS, Sizes
 from ptxgen.plan.placement import Layout, Placement
 from ptxgen.plan.plan import Plan
 from ptxgen.plan.tensor import Tensor
@@ -31,7 +31,8 @@ class Operands:
         values: Mapping[str, Array],
         offsets: Mapping[str, int] | None = None,
     ) -> None:
-        self.device, self.sizes, self._values = device, sizes, values
+        self.device, self._values = device, values
+        self.sizes: Sizes = {SMS.name: getattr(device, "sms", SMS.value({})), **sizes}
         self.placements: dict[str, Placement] = {}
         with ExitStack() as allocations:
             for tensor in tensors:

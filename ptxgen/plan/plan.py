@@ -10,7 +10,7 @@ from ptxgen.dtypes import DType
 from ptxgen.errors import BuildError, LaunchError
 from ptxgen.plan.expr import Dim, Requirement, Sizes, Symbol, evaluate, symbols
 from ptxgen.plan.tensor import Tensor
-from ptxgen.plan.tensor_map import TensorMap
+from ptxgen.plan.tensor_map import SIZE, Boxes, TensorMap
 from ptxgen.ptx import ir
 from ptxgen.ptx.printer import print_module
 from ptxgen.ptx.targets import MAX_GRID, Target
@@ -79,13 +79,27 @@ class Call:
 
 @dataclass(frozen=True)
 class Argument:
-    """A kernel parameter together with what is passed for it: a tensor's address, or an expression's value."""
+    """A kernel parameter together with what is passed for it: an address, a tensor map or an expression's value."""
 
     name: str
     dtype: DType
-    source: "Tensor | Dim"
+    source: "Tensor | Boxes | Dim"
 
-    def bind(self, sizes: Sizes, addresses: Mapping[str, int]) -> Scalar:
+    @property
+    def tensor(self) -> Tensor | None:
+        source = self.source.tensor if isinstance(self.source, Boxes) else self.source
+        return source if isinstance(source, Tensor) else None
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The expressions that a launcher evaluates for it."""
+        if isinstance(self.source, Boxes):
+            return (*self.source.dims, *self.source.strides)
+        return () if isinstance(self.source, Tensor) else (self.source,)
+
+    def bind(self, sizes: Sizes, addresses: Mapping[str, int]) -> Scalar | Struct | TensorMap:
+        if isinstance(self.source, Boxes):
+            return self.source.bind(sizes, addresses[self.source.tensor.name]) or Struct(bytes(SIZE))
         if isinstance(self.source, Tensor):
             return Scalar(self.dtype, addresses[self.source.name], self.source.name)
         if isinstance(self.source, Symbol) and not self.dtype.is_integer:
@@ -103,6 +117,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     requirements: tuple[Requirement, ...] = ()
     variables: tuple[ir.Variable, ...] = ()  # what the kernel needs declared at module scope
+    dependent: bool = False  # it waits for the launch before by itself, so it may be started early
 
 
 class Plan:
@@ -114,15 +129,15 @@ class Plan:
         self.launches = launches
         self.target = launches[0].target
         self.kernels = _by_name([launch.kernel for launch in launches])
-        sources = [argument.source for launch in launches for argument in launch.arguments]
-        self.tensors = _by_name([source for source in sources if isinstance(source, Tensor)])
+        arguments = [argument for launch in launches for argument in launch.arguments]
+        self.tensors = _by_name([argument.tensor for argument in arguments if argument.tensor])
 
         stated = [*requirements, *(each for launch in launches for each in launch.requirements)]
         stated += [each for tensor in self.tensors.values() for each in tensor.requirements]
         self.requirements = tuple(each for each in dict.fromkeys(stated) if each.condition != 1)
 
         dims = [dim for tensor in self.tensors.values() for dim in (*tensor.shape, *tensor.strides)]
-        dims += [source for source in sources if not isinstance(source, Tensor)]
+        dims += [dim for argument in arguments for dim in argument.dims]
         dims += [dim for launch in launches for dim in launch.grid]
         dims += [requirement.condition for requirement in self.requirements]
         self.symbols = _by_name([symbol for dim in dims for symbol in symbols(dim)])
@@ -168,7 +183,8 @@ class Plan:
             x, y, z = (evaluate(dim, sizes) for dim in launch.grid)
             if x and y and z:
                 arguments = tuple(argument.bind(sizes, addresses) for argument in launch.arguments)
-                calls.append(Call(launch.kernel.name, (x, y, z), launch.block, launch.shared, arguments))
+                name = launch.kernel.name
+                calls.append(Call(name, (x, y, z), launch.block, launch.shared, arguments, dependent=launch.dependent))
         return calls
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from ptxgen.dtypes import DType
 from ptxgen.errors import LaunchError
+from ptxgen.plan.expr import Dim, Sizes, evaluate
+from ptxgen.plan.tensor import Tensor
 
 SIZE, ALIGNMENT = 128, 64
 SWIZZLES = (0, 32, 64, 128)
-MAX_RANK, MAX_BOX = 5, 256
+MAX_RANK, MAX_BOX, STRIDE_LIMIT = 5, 256, 2**40
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class TensorMap:
             (self.address % 16 == 0, "its address must be a multiple of 16"),
             (all(0 < size <= 2**32 for size in self.dims), "each of its dims must lie between 1 and 2^32"),
             (
-                all(step % 16 == 0 and step < 2**40 for step in self.strides),
+                all(step % 16 == 0 and step < STRIDE_LIMIT for step in self.strides),
                 "its strides must be multiples of 16 below 2^40",
             ),
             (all(0 < side <= MAX_BOX for side in self.box), f"each side of its box must lie between 1 and {MAX_BOX}"),
@@ -48,3 +50,21 @@ class TensorMap:
             if not holds:
                 given = f"dims {list(self.dims)}, strides {list(self.strides)}, box {list(self.box)}"
                 raise LaunchError(f"the driver refuses the tensor map with {given}: {rule}")
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """A tensor map that a launcher makes for each launch: it starts at `tensor`, and its sizes are expressions."""
+
+    tensor: Tensor
+    dims: tuple[Dim, ...]
+    strides: tuple[Dim, ...]
+    box: tuple[int, ...]
+    swizzle: int = 0
+
+    def bind(self, sizes: Sizes, address: int) -> TensorMap | None:
+        """None if a dim is 0. The driver has no such map, and the kernel must not use it."""
+        dims, strides = (tuple(evaluate(dim, sizes) for dim in each) for each in (self.dims, self.strides))
+        if 0 in dims:
+            return None
+        return TensorMap(self.tensor.dtype, address, dims, strides, self.box, self.swizzle, self.tensor.name)

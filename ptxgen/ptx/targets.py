@@ -9,6 +9,7 @@ from ptxgen.ptx.ir import Version
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_CLUSTER = 8  # blocks, without opting out of portability
 MAX_REGISTERS = 255  # to a thread
 SM_REGISTERS = 65536
 DEFAULT_SHARED = 48 * 1024  # a kernel has to opt in to more

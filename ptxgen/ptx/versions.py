@@ -23,6 +23,12 @@ _NEEDS: tuple[tuple[str, ir.Version, str | None], ...] = (
     (r"^cp\.async\.", (7, 0), "cp.async"),
     (r"\.L[12]::", (7, 4), None),
     (r"\.shared::cta\b", (7, 8), None),
+    (r"^(mapa|griddepcontrol|mbarrier\.try_wait|barrier\.cluster)\.", (7, 8), "clusters"),
+    (r"^(elect|fence\.mbarrier_init|barrier\.cluster\.arrive\.relaxed)\b|\.shared::cluster\b", (8, 0), "clusters"),
+    (r"^(cp\.async\.bulk|fence\.proxy\.async|prefetch\.tensormap)\b|\.expect_tx\b", (8, 0), "tma"),
+    (r"^st\.async\.", (8, 1), "clusters"),
+    (r"^wgmma\.", (8, 0), "wgmma"),
+    (r"^setmaxnreg\.", (8, 0), "setmaxnreg"),
 )
 _IGNORE_SOURCE = (7, 5)  # cp.async with a predicate in place of its byte count
 
@@ -36,6 +42,7 @@ _RELEASES = {
     (7, 5): ("11.5", 495),
     (7, 8): ("11.8", 520),
     (8, 0): ("12.0", 525),
+    (8, 1): ("12.1", 530),
     (8, 6): ("12.7", 565),
     (8, 7): ("12.8", 570),
 }

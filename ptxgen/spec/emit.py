@@ -45,7 +45,7 @@ def full_spec(name: str, candidate: Candidate, shapes: Sequence[GemmShape]) -> d
     """A spec that leaves nothing to choose."""
     op = candidate.op
     epilogue = {"bias": op.epilogue.bias and op.epilogue.bias.name, "activation": op.epilogue.activation}
-    scalars = {"alpha": op.epilogue.alpha, "beta": op.epilogue.beta}
+    scalars = {"alpha": op.epilogue.alpha, "beta": op.epilogue.beta, "scales": op.epilogue.scales}
     return {
         "format": SPEC_FORMAT,
         "name": name,
@@ -61,6 +61,7 @@ def full_spec(name: str, candidate: Candidate, shapes: Sequence[GemmShape]) -> d
 
 def _formula(op: Gemm) -> str:
     epilogue = op.epilogue
-    terms = ["a @ b" if epilogue.alpha is None else "alpha * a @ b"]
+    factors = ["alpha"] * (epilogue.alpha is not None) + [scale.name for scale in op.scales]
+    terms = [" * ".join([*factors, "a @ b"])]
     terms += ["beta * c"] * (epilogue.beta is not None) + ["bias"] * (epilogue.bias is not None)
     return " + ".join(terms) if epilogue.activation == "none" else f"{epilogue.activation}({' + '.join(terms)})"

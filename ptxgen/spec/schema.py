@@ -6,7 +6,7 @@ from typing import Any
 
 from ptxgen.documents.values import Schema
 from ptxgen.kernels.choice import FAMILIES, FAMILY_CHOICES
-from ptxgen.ops.gemm import ACTIVATIONS, LAYOUTS, MAX_EXTENT, OUTPUT_DTYPES
+from ptxgen.ops.gemm import ACTIVATIONS, LAYOUTS, MAX_EXTENT, OUTPUT_DTYPES, SCALES
 from ptxgen.ptx.targets import TARGETS, target_name
 
 SPEC_FORMAT = 1
@@ -91,6 +91,7 @@ def spec_schema() -> Schema:
         "activation": _choice(ACTIVATIONS, "gelu is the tanh form."),
         "alpha": scalar,
         "beta": scalar,
+        "scales": _choice(SCALES, "For FP8: one f32 for each operand, or for each row of a and column of b."),
     }
     name = {"type": "string", "minLength": 1, "maxLength": 200, "x-expected": "text of 1 to 200 characters"}
     top = {

@@ -7,6 +7,7 @@ from ptxgen.kernels.family import Outline
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ops.gemm import storage
 from ptxgen.plan import ceil_div
+from ptxgen.verify.problem import Problem
 
 _FAR = 2**31  # elements
 
@@ -16,6 +17,10 @@ class Case:
     purpose: str
     op: Gemm  # the kernel's, except perhaps for the values of alpha and beta
     shape: GemmShape
+    sms: int | None = None  # in place of the device's, so that a small problem gives a persistent block many tiles
+
+    def problem(self, seed: int = 0) -> Problem:
+        return Problem(self.op, self.shape, seed, self.sms)
 
 
 def fitted(op: Gemm, shape: GemmShape, padding: int = 0) -> GemmShape:

@@ -12,6 +12,7 @@ from ptxgen.ops.gemm_reference import random_inputs, reference
 from ptxgen.plan import Plan
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Device, Finding
+from ptxgen.plan.expr import SMS
 from ptxgen.plan.operands import Operands, Outcome
 
 _CHUNK = 1 << 16  # elements compared at a time: they stay in cache
@@ -35,8 +36,10 @@ class Verdict:
 
 
 class Problem:
-    def __init__(self, op: Gemm, shape: GemmShape, seed: int = 0) -> None:
+    def __init__(self, op: Gemm, shape: GemmShape, seed: int = 0, sms: int | None = None) -> None:
         self.op, self.shape, self.sizes = op, shape, op.sizes(shape)
+        if sms is not None:
+            self.sizes[SMS.name] = sms
         self.inputs = random_inputs(op, shape, seed)
 
     @cached_property

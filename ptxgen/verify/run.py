@@ -10,7 +10,7 @@ from ptxgen.files import file_stem
 from ptxgen.plan.device import Device
 from ptxgen.spec.emit import Emitted
 from ptxgen.verify.cases import Case
-from ptxgen.verify.problem import Problem, Verdict
+from ptxgen.verify.problem import Verdict
 from ptxgen.verify.saving import save_case
 
 
@@ -40,7 +40,7 @@ def run_cases(
     kernel: Emitted, cases: Sequence[Case], device: Device, seed: int = 0, save: Path | None = None
 ) -> Iterator[Result]:
     for number, case in enumerate(cases, start=1):
-        problem, unsaved = Problem(case.op, case.shape, seed), None
+        problem, unsaved = case.problem(seed), None
         if save is not None:  # before running, so that a crash leaves its case behind
             folder = f"{file_stem(kernel.name)}-{number:02}-{case.shape.m}x{case.shape.n}x{case.shape.k}"
             unsaved = save_case(save / folder, problem, kernel.plan, kernel.ptx)
