@@ -55,16 +55,16 @@ def kernel_for(op, shapes, target="sm_80", **settings):
     return choose(op.suited_to(shapes) if shapes else op, shapes or [GemmShape()], get_target(target), settings)
 
 
-def assert_right(device, candidate, shape, op=None, plan=None):
+def assert_right(device, candidate, shape, op=None, plan=None, sms=None):
     plan = plan or candidate.plan()
-    verdict = Problem(op or candidate.op, shape).check(device, plan, plan.ptx())
+    verdict = Problem(op or candidate.op, shape, sms=sms).check(device, plan, plan.ptx())
     assert verdict.ok, f"{candidate} on {shape}: {verdict.problems}"
 
 
 def assert_right_on_awkward_shapes(device, candidate):
     plan = candidate.plan()
     for case in awkward_cases(candidate.op, candidate.outline(), far=device.name == "emulator"):
-        assert_right(device, candidate, case.shape, case.op, plan)
+        assert_right(device, candidate, case.shape, case.op, plan, case.sms)
 
 
 def ptxgen(*arguments):

@@ -127,6 +127,16 @@ class TensorView:
             pointer = replace(pointer, base=address)
         return pointer
 
+    def moved(self, pointer: Pointer, stride: Value, steps: Value | int) -> Pointer:
+        """`steps` on from `pointer`, along the axis that has this `stride`."""
+        if isinstance(steps, int) and steps == 0:
+            return pointer
+        b, distance = self._b, steps * self.dtype.size
+        if stride.dtype == u32:
+            return replace(pointer, base=b.mad_wide(stride, distance, pointer.base))
+        wide = distance.to(u64) if isinstance(distance, Value) else distance
+        return replace(pointer, base=b.mad(stride, wide, pointer.base))
+
     def __getitem__(self, indices: Value | int | tuple[Value | int, ...]) -> Value:
         return self.pointer(*(indices if isinstance(indices, tuple) else (indices,))).load(self.dtype)
 

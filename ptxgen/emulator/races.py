@@ -31,6 +31,13 @@ class Access:
     def subset(self, chosen: Array) -> "Access":
         return Access(self.lanes[chosen], self.offsets[chosen], self.width, self.stamps[chosen], self.manner)
 
+    def lanes_at(self, offsets: Array) -> Array:
+        """The lanes that touch these bytes."""
+        if not len(offsets) or self.lanes[0] == self.lanes[-1]:
+            return self.lanes[:1].repeat(len(offsets))
+        rising = np.argsort(self.offsets)
+        return np.asarray(self.lanes[rising[np.searchsorted(self.offsets[rising], offsets, "right") - 1]])
+
     @property
     def span(self) -> tuple[int, int]:
         self._span = self._span or (int(self.offsets.min()), int(self.offsets.max()) + self.width)
@@ -192,10 +199,12 @@ class RaceDetector:
         for reads in (*self._merged(order, near), *flying):
             writers = self._last_writes(reads)
             hit = time_of(writers) == now
-            rows, later = np.nonzero(hit)[0], writers[hit]
+            (rows, cells), later = np.nonzero(hit), writers[hit]
             earlier = reads.stamps[rows] | (IN_FLIGHT if reads in flying else 0)
-            # A unit writes for one thread at a time.
-            lanes = write.lanes[:1].repeat(len(later)) if write.stamps[0] & BY_UNIT else order.lanes_of(later)
+            if write.stamps[0] & BY_UNIT:  # its stamps do not name the threads that asked
+                lanes = write.lanes_at(reads.offsets[rows] + cells * self._cell)
+            else:
+                lanes = order.lanes_of(later)
             ordered = order.may_follow(lanes, earlier, write.manner)
             if race is None and not ordered.all():
                 first = int(np.argmin(ordered))

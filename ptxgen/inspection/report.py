@@ -1,6 +1,7 @@
 """Gathering one spec's figures from ptxas, nvdisasm, the emulator and the cost model."""
 
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -14,6 +15,8 @@ from ptxgen.ptx.targets import Target, blocks_per_sm
 from ptxgen.spec import Spec
 from ptxgen.verify import Problem
 from ptxgen.verify.cases import fitted
+
+_MULTIPLIES = ("HMMA", "HGMMA", "QGMMA")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class MainLoop:
     instructions: int
     instructions_per_mma: float
     mix: dict[str, int]
+    mma: str = "HMMA"  # the machine instruction that multiplies
 
 
 @dataclass(frozen=True)
@@ -96,9 +100,9 @@ def _entry(launch: Launch, assembly: tools.Assembly | None) -> Entry:
 
 
 def _main_loop(listing: str, plan: Plan) -> MainLoop | None:
-    for name in plan.kernels:
-        if loop := sass.main_loop(listing, name):
-            return MainLoop(name, loop.mix.total(), loop.instructions_per("HMMA"), dict(loop.mix.most_common()))
+    for mma, name in product(_MULTIPLIES, plan.kernels):
+        if loop := sass.main_loop(listing, name, mma):
+            return MainLoop(name, loop.mix.total(), loop.instructions_per(mma), dict(loop.mix.most_common()), mma)
     return None
 
 
@@ -114,7 +118,8 @@ def _traffic(candidate: Candidate, plan: Plan, ptx: str) -> Traffic:
 
 def _roofline(candidate: Candidate, shape: GemmShape, gpu: Gpu, registers: int | None) -> Roofline:
     moved = candidate.op.bytes_moved(shape)
-    compute = shape.flops / (gpu.sms * gpu.clock * gpu.mma_rate * 2 / candidate.op.a_dtype.size)
+    rate = gpu.wgmma_rate if candidate.target.has("wgmma") else gpu.mma_rate
+    compute = shape.flops / (gpu.sms * gpu.clock * rate * 2 / candidate.op.a_dtype.size)
     memory = moved / gpu.bandwidth
     bound, estimate = "compute" if compute > memory else "memory", candidate.estimate(shape, gpu, registers)
     return Roofline(

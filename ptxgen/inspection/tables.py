@@ -18,14 +18,16 @@ def facts(report: Report) -> list[tuple[str, str]]:
     rows += [("entry", f"{entry.name}: {_resources(entry)}") for entry in report.entries]
     rows += [("ptxas note", text) for text in report.notes]
     if loop:
-        rows.append(("main loop", f"{loop.instructions} instructions, {loop.instructions_per_mma:.2f} to an HMMA"))
+        rows.append(
+            ("main loop", f"{loop.instructions} instructions, {loop.instructions_per_mma:.2f} to each {loop.mma}")
+        )
         rows.append(("its mix", ", ".join(f"{count} {name}" for name, count in loop.mix.items())))
     rows.append(("bank conflicts", f"{report.bank_conflicts:,} in the {report.shared_requests:,} requests of one tile"))
     return rows + [("roofline", _roofline(each)) for each in report.rooflines]
 
 
 def markdown(reports: Sequence[Report]) -> str:
-    headings = ["spec", "kernel", "entries", "main loop, instructions to an HMMA", "bank conflicts", "roofline"]
+    headings = ["spec", "kernel", "entries", "main loop, instructions to an MMA", "bank conflicts", "roofline"]
     lines = [
         "# Kernels, inspected with no GPU",
         "",
@@ -41,7 +43,7 @@ def markdown(reports: Sequence[Report]) -> str:
             [report.spec],
             [f"{report.target} {_settings(report)}"],
             [*(f"{entry.name}: {_resources(entry)}" for entry in report.entries), *report.notes],
-            [f"{report.main_loop.instructions_per_mma:.2f}" if report.main_loop else _UNKNOWN],
+            [f"{loop.instructions_per_mma:.2f} to each {loop.mma}" if (loop := report.main_loop) else _UNKNOWN],
             [f"{report.bank_conflicts:,}"],
             [_roofline(each) for each in report.rooflines],
         ]

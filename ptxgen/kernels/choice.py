@@ -9,10 +9,11 @@ from ptxgen.errors import ConfigError, suggest
 from ptxgen.kernels.family import Axes, Candidate, Family
 from ptxgen.kernels.gpus import typical_gpu
 from ptxgen.kernels.mma import MMA
+from ptxgen.kernels.wgmma import WGMMA
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ptx.targets import Target
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MMA,)}
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MMA, WGMMA)}
 FAMILY_CHOICES = ("auto", "scalar", "tensor_core", *FAMILIES)
 
 
@@ -20,12 +21,8 @@ def candidates(op: Gemm, target: Target, axes: Axes) -> list[Candidate]:
     """Every config that can work, with the keys of `axes` limited to their values. Raises if there is none."""
     found: dict[Candidate, None] = {}
     refusals = []
-    for family in _families(axes.get("family", ["auto"])):
+    for family in _able_families(op, target, axes):
         keys = [each.name for each in fields(family.config)]
-        if unknown := [key for key in axes if key not in (*keys, "family")]:
-            message = f"the {family.name} family has no '{unknown[0]}'; {suggest(unknown[0], keys)}"
-            refusals.append(ConfigError(message, f"kernel.{unknown[0]}"))
-            continue
         own = {key: [tuple(v) if isinstance(v, list) else v for v in axes[key]] for key in keys if key in axes}
         for config in family.space(op, target, own):
             try:
@@ -48,6 +45,27 @@ def choose(op: Gemm, shapes: Sequence[GemmShape], target: Target, fixed: Mapping
     options = candidates(op, target, {key: [value] for key, value in fixed.items()})
     # Rounded, so that the last bits of a logarithm cannot make two machines choose differently.
     return min(options, key=lambda each: round(sum(math.log(each.estimate(shape, gpu)) for shape in shapes), 9))
+
+
+def _able_families(op: Gemm, target: Target, axes: Axes) -> list[Family[Any]]:
+    """Those that can compute the op and have all the keys. If there is none, the one that came nearest says why."""
+    able, refusals = [], []
+    for family in _families(axes.get("family", ["auto"])):
+        keys = [each.name for each in fields(family.config)]
+        unknown = [key for key in axes if key not in (*keys, "family")]
+        try:
+            family.check_op(op, target)
+        except ConfigError as refusal:
+            refusals.append((len(unknown), refusal.key.startswith("dtypes"), refusal))
+            continue
+        if unknown:
+            message = f"the {family.name} family has no '{unknown[0]}'; {suggest(unknown[0], keys)}"
+            refusals.append((len(unknown), False, ConfigError(message, f"kernel.{unknown[0]}")))
+        else:
+            able.append(family)
+    if not able:
+        raise min(refusals, key=lambda each: each[:2])[2]
+    return able
 
 
 def _families(choices: Sequence[str]) -> list[Family[Any]]:

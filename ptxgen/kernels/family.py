@@ -1,9 +1,11 @@
 """What a family of kernels provides."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from ptxgen.errors import ConfigError
 from ptxgen.kernels.gpus import Gpu
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.plan import Plan
@@ -19,6 +21,19 @@ def option(default: T, description: str, most: int | None = None) -> T:
     return field(default=default, metadata={"description": description, "most": most})
 
 
+def check_ranges(config: object) -> None:
+    for key, most in _limits(config.__class__):
+        value = getattr(config, key)
+        low, high = (min(value), max(value)) if isinstance(value, tuple) else (value, value)
+        if low < 1 or high > most:
+            raise ConfigError(f"{key} must lie between 1 and {most}, not {setting_text(value)}", f"kernel.{key}")
+
+
+@cache
+def _limits(config: Any) -> list[tuple[str, int]]:
+    return [(each.name, each.metadata["most"]) for each in fields(config) if each.metadata["most"]]
+
+
 @dataclass(frozen=True)
 class Outline:
     """How a kernel cuts up a problem: what choosing shapes to test it on needs to know."""
@@ -29,6 +44,7 @@ class Outline:
     band: int
     cycle: int  # k steps after which a block has been through all its code and all its buffers
     instructions: int  # of one warp in one k step, roughly
+    patch: tuple[int, int] | None = None  # if blocks are persistent: the tiles, down and across, that a cluster takes
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,8 @@ class Family(Generic[Config]):
     outline: Callable[[Gemm, Config], Outline]
     # Seconds on a GPU, given the registers that ptxas used where they are known.
     estimate: Callable[[Gemm, Config, Target, GemmShape, Gpu, int | None], float]
+    # The refusals of `check` that no config escapes.
+    check_op: Callable[[Gemm, Target], None] = lambda op, target: None
 
 
 @dataclass(frozen=True)

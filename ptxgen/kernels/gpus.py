@@ -13,6 +13,7 @@ class Gpu:
     mma_rate: int  # FLOP of 16-bit `mma.sync` with f32 sums, for each SM and clock
     bandwidth: float  # bytes a second
     l2_size: int
+    wgmma_rate: int = 4096
 
 
 _BY_CAPABILITY = {
@@ -21,7 +22,7 @@ _BY_CAPABILITY = {
     (8, 6): Gpu("RTX 3090", 82, 1.695e9, 512, 936e9, 6 << 20),
     (8, 7): Gpu("Jetson AGX Orin", 16, 1.3e9, 2048, 205e9, 4 << 20),
     (8, 9): Gpu("RTX 4090", 128, 2.52e9, 512, 1008e9, 72 << 20),
-    (9, 0): Gpu("H100 SXM", 132, 1.83e9, 2680, 3350e9, 50 << 20),  # mma.sync reaches two thirds of the sheet's rate
+    (9, 0): Gpu("H100 SXM", 132, 1.83e9, 2680, 3350e9, 50 << 20),  # mma.sync reaches two thirds of wgmma's rate
     (12, 0): Gpu("RTX 5090", 170, 2.41e9, 512, 1792e9, 96 << 20),
 }
 

@@ -46,6 +46,9 @@ class Expr:
     def __floordiv__(self, other: "Dim") -> "Dim":
         return apply("/", self, other)
 
+    def __rfloordiv__(self, other: int) -> "Dim":
+        return apply("/", other, self)
+
     def __mod__(self, other: "Dim") -> "Dim":
         return apply("%", self, other)
 

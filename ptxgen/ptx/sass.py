@@ -35,5 +35,5 @@ def loops(listing: str, entry: str) -> list[Loop]:
 
 
 def main_loop(listing: str, entry: str, mnemonic: str = "HMMA") -> Loop | None:
-    """The first loop that holds `mnemonic`. In a ptxgen GEMM that is the steady state; the k tail follows it."""
+    """The first loop that holds `mnemonic`. In a ptxgen GEMM that is the steady state; any k tail follows it."""
     return next((loop for loop in loops(listing, entry) if loop.mix[mnemonic]), None)

@@ -20,3 +20,11 @@ class Fragment:
     row: Value
     column: Value
     runs: dict[Offset, tuple[Value, ...]]
+
+    @property
+    def row_offsets(self) -> list[int]:
+        return sorted({down for down, _ in self.runs})
+
+    @property
+    def column_offsets(self) -> list[int]:
+        return sorted({across + index for (_, across), run in self.runs.items() for index in range(len(run))})

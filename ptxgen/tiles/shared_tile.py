@@ -1,12 +1,13 @@
 """A 2-D tile in shared memory, swizzled so that neither rows nor columns of it meet in one bank.
 
-The tile is cut into panels as wide as a row of banks (128 bytes), or 64 bytes where that does not divide a row.
+The tile is cut into panels as wide as a row of banks (128 bytes), or narrower where that does not divide a row.
 Within a panel, the index of each `unit` of a row is XORed with the number of the bank row it lies in:
 
     128-byte panel, 16-byte units: chunk ^ (row & 7)
      64-byte panel, 16-byte units: chunk ^ ((row >> 1) & 3)
 
-so any 8 rows of one 16-byte column cover all the banks. With 32-byte units, any 4 rows of 32 bytes do.
+so any 8 rows of one 16-byte column cover all the banks. With 32-byte units, any 4 rows of 32 bytes do. With 16-byte
+units these are the swizzles of TMA and wgmma.
 """
 
 import math
@@ -41,6 +42,10 @@ class SharedTile:
     def panel_width(self) -> int:
         """In bytes."""
         return math.gcd(self.columns * self.element_size, _BANK_ROW)
+
+    @property
+    def panels(self) -> int:
+        return self.columns * self.element_size // self.panel_width
 
     def offset(self, row: Index, column: Index) -> Index:
         """The byte at which an element lies, for numbers or for u32 registers."""

@@ -65,6 +65,12 @@ def awkward_cases(op: Gemm, outline: Outline, far: bool = True) -> list[Case]:
     if far:
         shapes["offsets past 2^31 elements"] = GemmShape(3, 5, 7, 2, lda=_FAR, ldb=_FAR, ldc=_FAR)
     cases = [Case(purpose, op, shape) for purpose, shape in shapes.items()]
+    if outline.patch:
+        # Three patches each way, the last ones hanging over the edge, on two clusters.
+        down, across = outline.patch
+        rows, columns, sms = 2 * down * m + 5, 2 * across * n + 3, 2 * down * across
+        many = GemmShape(rows, n + 3, 2 * k * splits + 1), GemmShape(5, columns, k - 3, 3, last_k=last_k and 0)
+        cases += [Case("several tiles to a block", op, fitted(op, shape), sms) for shape in many]
     if beta is not None:
         unread = replace(op, epilogue=replace(scaled, beta=0.0))
         cases.append(Case("beta 0, with NaN in c", unread, fitted(op, GemmShape(17, 19, k + 1))))

@@ -105,11 +105,12 @@ def store_async(site: Site) -> Action:
 
     def run(wave: Wave) -> None:
         barriers, (data, marks) = wave.part(Mbarriers), gather(wave)
-        for row, lane in enumerate(wave.active.ids.tolist()):
-            one, rows = np.array([lane]), slice(row, row + 1)
-            ((barrier, _),) = barriers.used_by(space, one, barrier_address(wave), by_copy=True)
-            how = How("asynchronous store", Manner.PROXY, barrier.unit)
-            wave.memory.store(space, one, address(wave)[one], data[rows], None if marks is None else marks[rows], how)
-            barriers.complete_copy(barrier, lane, data.shape[1])
+        lanes, signals, destinations = wave.active.ids, barrier_address(wave), address(wave)
+        for _, senders in grouped(lanes, wave.geometry.block_of[lanes]):
+            for barrier, users in barriers.used_by(space, senders, signals, by_copy=True):
+                rows, how = np.searchsorted(lanes, users), How("asynchronous store", Manner.PROXY, barrier.unit)
+                sent = None if marks is None else marks[rows]
+                wave.memory.store(space, users, destinations[users], data[rows], sent, how)
+                barriers.complete_copy(barrier, users[0], data[rows].size)
 
     return run

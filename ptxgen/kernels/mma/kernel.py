@@ -3,9 +3,9 @@
 from ptxgen.builder import Builder
 from ptxgen.kernels.mma.config import MmaConfig
 from ptxgen.kernels.mma.mainloop import MmaMainloop
-from ptxgen.kernels.mma.resources import check, operand_tiles, resources
+from ptxgen.kernels.mma.resources import check, resources
 from ptxgen.kernels.parts.epilogue import StagedEpilogue
-from ptxgen.kernels.parts.repack import repack
+from ptxgen.kernels.parts.repack import operand_tiles, repack_launches
 from ptxgen.kernels.parts.scheduler import Raster, SplitK
 from ptxgen.kernels.parts.split_k import partial_sums, reduce_splits
 from ptxgen.ops import Gemm
@@ -32,8 +32,7 @@ def mma_gemm(
 
 def plan(op: Gemm, config: MmaConfig, target: Target) -> Plan:
     check(op, config, target)
-    tiles = operand_tiles(op, config.tile, config.repack)
-    launches = [repack(given, target) for given, tile in zip((op.a, op.b), tiles, strict=True) if tile.tensor != given]
+    launches = repack_launches(op, target) if config.repack else []
     if config.splits == 1:
         launches.append(mma_gemm(op, config, target, Raster(op, config.tile, config.band), op.c, fused=op))
     else:  # bias and activation need the finished sum

@@ -1,31 +1,24 @@
 """What a config takes of an SM, and the configs that cannot work."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 
 from ptxgen.builder import warp
 from ptxgen.builder.builder import check_shared
 from ptxgen.dtypes import DType, bf16, f16, f32, tf32
 from ptxgen.errors import ConfigError
-from ptxgen.kernels.family import setting_text
+from ptxgen.kernels.family import check_ranges, setting_text
 from ptxgen.kernels.mma.config import MmaConfig
-from ptxgen.kernels.parts.repack import repacked
+from ptxgen.kernels.parts.repack import operand_tiles
 from ptxgen.ops import Gemm
 from ptxgen.plan import ceil_div
 from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.ptx.targets import MAX_THREADS, Target, blocks_per_sm, register_limit
-from ptxgen.tiles.operand_copy import OperandTile
 
 DTYPES = (f16, bf16, tf32)
 TILE_STEP = 32
 # For addresses and counters. The second is from what ptxas 13.0 took over the search space.
 _FEWEST_OTHER_REGISTERS, _USUAL_OTHER_REGISTERS = 16, 48
-
-
-@lru_cache(maxsize=256)
-def operand_tiles(op: Gemm, tile: tuple[int, int, int], repack: bool) -> tuple[OperandTile, OperandTile]:
-    a, b = (repacked(each) if repack and each.alignment < WIDEST_ACCESS else each for each in (op.a, op.b))
-    return OperandTile(a, 2, tile[0], tile[2]), OperandTile(b, 1, tile[1], tile[2])
 
 
 @dataclass(frozen=True)
@@ -67,7 +60,7 @@ def resources(op: Gemm, config: MmaConfig) -> Resources:
 
 
 def check(op: Gemm, config: MmaConfig, target: Target) -> None:
-    _check_op(op, target)
+    check_op(op, target)
     _check_shape(config)
     needs, limit = resources(op, config), register_limit(config.threads)
     advice = "; take a smaller tile or fewer stages" if config.stages > 1 else "; take a smaller tile"
@@ -78,25 +71,20 @@ def check(op: Gemm, config: MmaConfig, target: Target) -> None:
         raise ConfigError(f"{share} a thread, and {config.threads} threads can have {limit}; {advice}", "kernel.tile")
 
 
-def _check_op(op: Gemm, target: Target) -> None:
+def check_op(op: Gemm, target: Target) -> None:
     if not target.has("mma.k16"):
         raise ConfigError(f"the mma family needs sm_80 or later, not {target.name}", "target")
     if op.a_dtype not in DTYPES:
         hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (op.a_dtype == f32)
         raise ConfigError(f"the mma family takes f16, bf16 or tf32, not {op.a_dtype}{hint}", "dtypes.a")
+    if op.epilogue.scales:
+        raise ConfigError("the mma family has no scales: they are for FP8 operands", "epilogue.scales")
     if op.b_dtype != op.a_dtype:
         raise ConfigError(f"the mma family needs a and b of one dtype, not {op.a_dtype} and {op.b_dtype}", "dtypes.b")
 
 
-_LIMITS = {each.name: each.metadata["most"] for each in fields(MmaConfig) if each.metadata["most"]}
-
-
 def _check_shape(config: MmaConfig) -> None:
-    for key, most in _LIMITS.items():
-        value = getattr(config, key)
-        low, high = (min(value), max(value)) if isinstance(value, tuple) else (value, value)
-        if low < 1 or high > most:
-            raise ConfigError(f"{key} must lie between 1 and {most}, not {setting_text(value)}", f"kernel.{key}")
+    check_ranges(config)
     if any(side % TILE_STEP for side in config.tile):
         message = f"a tile's sides are multiples of {TILE_STEP}, and those of {setting_text(config.tile)} are not"
         raise ConfigError(message, "kernel.tile")

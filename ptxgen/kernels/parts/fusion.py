@@ -1,11 +1,13 @@
 """The arithmetic between a finished sum and the output."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ptxgen.builder import Builder, Pointer, Value
-from ptxgen.dtypes import f32, s32
+from ptxgen.dtypes import f32
 from ptxgen.kernels.parts.activations import activate
-from ptxgen.ops.gemm import ALPHA, BETA, Gemm, N
+from ptxgen.kernels.parts.vectors import load_along, load_by_column
+from ptxgen.ops.gemm import ALPHA, BETA, Gemm
+from ptxgen.tiles.fragment import Fragment
 
 
 class Fusion:
@@ -16,14 +18,15 @@ class Fusion:
         self._bias = None if op.bias is None else b.tensor(op.bias)
         self._alpha = None if op.epilogue.alpha is None else b.size(ALPHA)
         self._beta = None if op.epilogue.beta is None else b.size(BETA)
+        self.reads_output = self._beta is not None
 
-    def biases(self, column: Value, offsets: Sequence[int]) -> dict[int, Value]:
+    def biases(self, column: Value, offsets: Sequence[int]) -> Mapping[int, Value]:
         """The bias at `column` plus each offset, zero past the edge. Empty when there is no bias."""
-        if self._bias is None:
-            return {}
-        first, dtype = self._bias.pointer(column), self._bias.dtype
-        left = self._b.size(N).to(s32) - column.to(s32)
-        return {across: (first + across * dtype.size).load(dtype, left > across).to(f32) for across in offsets}
+        return {} if self._bias is None else load_along(self._bias, (column,), offsets)
+
+    def fragment_biases(self, sums: Fragment, column: Value) -> Mapping[int, Value]:
+        """The same for a fragment whose tile begins at `column`, in few registers."""
+        return {} if self._bias is None else load_by_column(self._b, self._bias, (column,), sums)
 
     def previous(self, destination: Pointer, count: int, inside: Value) -> list[Value]:
         """What the output holds now, if it is needed. With a beta of zero it is not read: it may be garbage."""
@@ -44,7 +47,7 @@ class Fusion:
         return activate(b, self._op.epilogue.activation, total)
 
     def apply_all(
-        self, totals: Sequence[Value], biases: dict[int, Value], across: int, previous: Sequence[Value] = ()
+        self, totals: Sequence[Value], biases: Mapping[int, Value], across: int, previous: Sequence[Value] = ()
     ) -> list[Value]:
         """Finish neighbouring sums, the first of which has the bias at `across`."""
         return [

@@ -1,14 +1,16 @@
 """A first launch that copies an unaligned operand into aligned scratch, so that the GEMM can use its widest copies."""
 
 from dataclasses import replace
+from functools import lru_cache
 
-from ptxgen.builder import Builder
-from ptxgen.dtypes import b16, b32
-from ptxgen.kernels.parts.elementwise import THREADS, vector_grid, vector_position
-from ptxgen.ops.gemm import BATCH, storage
+from ptxgen.builder import Value
+from ptxgen.dtypes import b16, b32, u8, u32
+from ptxgen.kernels.parts.elementwise import helper_builder, vector_grid, vector_position
+from ptxgen.ops.gemm import BATCH, Gemm, storage
 from ptxgen.plan import Dim, Launch, Tensor, ceil_div, maximum, minimum
 from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.ptx.targets import Target
+from ptxgen.tiles.operand_copy import OperandTile
 
 
 def repacked(operand: Tensor) -> Tensor:
@@ -21,8 +23,19 @@ def repacked(operand: Tensor) -> Tensor:
     return replace(operand, name=f"{operand.name}_aligned", strides=strides, role="scratch", alignment=WIDEST_ACCESS)
 
 
-def repack(operand: Tensor, target: Target) -> Launch:
-    b = Builder(f"gemm_repack_{operand.name}", target, THREADS)
+@lru_cache(maxsize=256)
+def operand_tiles(op: Gemm, tile: tuple[int, int, int], repack: bool = True) -> tuple[OperandTile, OperandTile]:
+    """What a block holds of a and of b. With `repack`, an unaligned operand is read from its copy."""
+    a, b = (repacked(each) if repack and each.alignment < WIDEST_ACCESS else each for each in (op.a, op.b))
+    return OperandTile(a, 2, tile[0], tile[2]), OperandTile(b, 1, tile[1], tile[2])
+
+
+def repack_launches(op: Gemm, target: Target, overlapped: bool = False) -> list[Launch]:
+    return [repack(each, target, overlapped) for each in (op.a, op.b) if each.alignment < WIDEST_ACCESS]
+
+
+def repack(operand: Tensor, target: Target, overlapped: bool = False) -> Launch:
+    b = helper_builder(f"gemm_repack_{operand.name}", target, overlapped)
     source, copy = b.tensor(operand), b.tensor(repacked(operand))
     (rows, length, _), size = storage(operand), operand.dtype.size
     batches, vector = minimum(BATCH, maximum(minimum(operand.strides[0], 1) * BATCH, 1)), WIDEST_ACCESS // size
@@ -30,6 +43,12 @@ def repack(operand: Tensor, target: Target) -> Launch:
 
     b.comment("Copy one vector, with zeros past the end of the row")
     indices = (batch, row, column) if operand.strides[2] == 1 else (batch, column, row)
-    first, left, element = source.pointer(*indices), b.size(length) - column, b16 if size == 2 else b32
-    copy.pointer(*indices).store(*((first + index * size).load(element, left > index) for index in range(vector)))
+    first, left, element = source.pointer(*indices), b.size(length) - column, {1: u8, 2: b16, 4: b32}[size]
+    elements = [(first + index * size).load(element, left > index) for index in range(vector)]
+    copy.pointer(*indices).store(*(_words(elements) if size == 1 else elements))
     return b.launch(vector_grid(batches, rows, length, vector))
+
+
+def _words(octets: list[Value]) -> list[Value]:
+    wide = [octet.to(u32) << index % 4 * 8 for index, octet in enumerate(octets)]
+    return [wide[at] | wide[at + 1] | wide[at + 2] | wide[at + 3] for at in range(0, len(wide), 4)]

@@ -34,6 +34,19 @@ def batch_index(b: Builder, batches: Dim, layer: Value) -> Value:
     return batch
 
 
+def batch_k(b: Builder, op: Gemm, batch: Value) -> Value:
+    k = b.size(K)
+    return (b.select(batch + 1 == b.size(BATCH), b.size(LAST_K), k) if op.has_last_k else k).to(s32)
+
+
+def split_of(b: Builder, whole: Tile, split: Value, splits: int, depth: int) -> Tile:
+    """One of `splits` equal shares of a tile's k steps, each `depth` deep."""
+    share = b.size(ceil_div(K, depth * splits) * depth, "k_per_split", u32)
+    start = split * share
+    length = (whole.k_length - start.to(s32)).min(share.to(s32)).max(0)
+    return Tile(whole.batch, whole.row, whole.column, start, length, split)
+
+
 @dataclass(frozen=True)
 class Raster:
     """A block to each tile. Tiles go down bands of `band` tile rows, so that blocks running together share L2."""
@@ -59,10 +72,7 @@ class Raster:
         within, height = b.block.x - top * across, (down - top).min(self.band)
         column = within // height
         row = top + within - column * height
-        k = b.size(K)
-        if self.op.has_last_k:
-            k = b.select(batch + 1 == b.size(BATCH), b.size(LAST_K), k)
-        return Tile(batch, row * self.tile[0], column * self.tile[1], 0, k.to(s32))
+        return Tile(batch, row * self.tile[0], column * self.tile[1], 0, batch_k(b, self.op, batch))
 
 
 @dataclass(frozen=True)
@@ -77,8 +87,4 @@ class SplitK(Raster):
         return x, y, z * self.splits
 
     def locate(self, b: Builder, layer: Value) -> Tile:
-        whole, split = super().locate(b, layer // self.splits), layer % self.splits
-        share = b.size(ceil_div(K, self.tile[2] * self.splits) * self.tile[2], "k_per_split", u32)
-        start = split * share
-        length = (whole.k_length - start.to(s32)).min(share.to(s32)).max(0)
-        return Tile(whole.batch, whole.row, whole.column, start, length, split)
+        return split_of(b, super().locate(b, layer // self.splits), layer % self.splits, self.splits, self.tile[2])

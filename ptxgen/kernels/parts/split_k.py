@@ -1,9 +1,8 @@
 """The second launch of a split-K GEMM."""
 
-from ptxgen.builder import Builder
 from ptxgen.builder.memory import pack_words
 from ptxgen.dtypes import f32
-from ptxgen.kernels.parts.elementwise import THREADS, vector_grid, vector_position
+from ptxgen.kernels.parts.elementwise import helper_builder, vector_grid, vector_position
 from ptxgen.kernels.parts.fusion import Fusion
 from ptxgen.ops.gemm import BATCH, Gemm, M, N
 from ptxgen.plan import Launch, Tensor
@@ -17,9 +16,9 @@ def partial_sums(splits: int) -> Tensor:
     return Tensor.scratch("partials", f32, (splits, BATCH, M, N))
 
 
-def reduce_splits(op: Gemm, splits: int, target: Target) -> Launch:
+def reduce_splits(op: Gemm, splits: int, target: Target, overlapped: bool = False) -> Launch:
     """Add the splits' sums in a fixed order, so that the result repeats, then apply the epilogue."""
-    b = Builder("gemm_reduce_splits", target, THREADS)
+    b = helper_builder("gemm_reduce_splits", target, overlapped)
     partials, output, fusion = b.tensor(partial_sums(splits)), b.tensor(op.c), Fusion(b, op)
     batch, row, column = vector_position(b, BATCH, M, N, _VECTOR)
 

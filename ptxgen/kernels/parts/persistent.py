@@ -1,0 +1,106 @@
+"""A scheduler whose blocks stay on their SMs and take one piece of work after another."""
+
+from dataclasses import dataclass
+
+from ptxgen.builder import Builder, Value
+from ptxgen.dtypes import u32
+from ptxgen.kernels.parts.scheduler import Tile, batch_k, split_of
+from ptxgen.ops.gemm import BATCH, Gemm, M, N
+from ptxgen.plan import Dim, Requirement, ceil_div, maximum, minimum
+from ptxgen.plan.expr import SMS
+
+_MOST_PIECES = 2**30  # so that an index two strides past the end still fits 32 bits
+
+
+class Divisor:
+    """A run-time divisor with a reciprocal from the host: five instructions, where `div` takes some twenty-five."""
+
+    def __init__(self, b: Builder, value: Value, reciprocal: Value) -> None:
+        self._b, self._value, self._reciprocal = b, value, reciprocal
+
+    @classmethod
+    def of(cls, b: Builder, dim: Dim, name: str) -> "Divisor":
+        return cls(b, b.size(dim, name), b.size((2**32 - 1) // maximum(dim, 1), f"{name}_reciprocal"))
+
+    def unless(self, condition: Value, other: "Divisor") -> "Divisor":
+        select = self._b.select
+        value = select(condition, other._value, self._value)
+        return Divisor(self._b, value, select(condition, other._reciprocal, self._reciprocal))
+
+    def divide(self, number: Value) -> tuple[Value, Value]:
+        """The quotient and the remainder. The first guess is at most one too low."""
+        b = self._b
+        guess = b.compute(u32, "mul.hi.u32", number, self._reciprocal)
+        rest = number - guess * self._value
+        low = rest >= self._value
+        return b.select(low, guess + 1, guess), b.select(low, rest - self._value, rest)
+
+
+@dataclass(frozen=True)
+class Persistent:
+    """A piece of work is one split of a patch of tiles, `cluster` down and across, with a block to each tile.
+
+    Pieces are numbered by batch, by band of `band` tile rows, by column, by row and by split. A patch may hang over
+    the edge: its spare blocks keep in step with their partners, and store nothing.
+    """
+
+    op: Gemm
+    tile: tuple[int, int, int]
+    band: int
+    cluster: tuple[int, int] = (1, 1)
+    splits: int = 1
+    one_each: bool = False  # a block to every piece, however few SMs there are
+
+    @property
+    def _blocks(self) -> int:
+        return self.cluster[0] * self.cluster[1]
+
+    @property
+    def _patches(self) -> tuple[Dim, Dim]:
+        return ceil_div(M, self.tile[0] * self.cluster[0]), ceil_div(N, self.tile[1] * self.cluster[1])
+
+    @property
+    def _pieces(self) -> Dim:
+        down, across = self._patches
+        # Limited at each product, so that none passes 64 bits before the requirement is checked.
+        return minimum(minimum(down * across, 2 * _MOST_PIECES) * BATCH, 2 * _MOST_PIECES) * self.splits
+
+    @property
+    def _stride(self) -> Dim:
+        return minimum(self._pieces, maximum(SMS // self._blocks, 1))
+
+    @property
+    def grid(self) -> Dim:
+        return self._pieces if self.one_each else self._stride * self._blocks
+
+    def first(self, b: Builder) -> Value:
+        b.require(
+            Requirement.at_most(self._pieces, _MOST_PIECES, f"the output can have {_MOST_PIECES:,} tiles at most")
+        )
+        return b.block.x // self._blocks
+
+    def stride(self, b: Builder) -> Value:
+        return b.size(self._stride, "pieces_at_once")
+
+    def count(self, b: Builder) -> Value:
+        return b.size(self._pieces, "pieces")
+
+    def place(self, b: Builder) -> tuple[Value, Value]:
+        """This block's row and column in its patch."""
+        return b.block.x % self.cluster[0], b.block.x // self.cluster[0] % self.cluster[1]
+
+    def locate(self, b: Builder, piece: Value) -> Tile:
+        (down, across), band = self._patches, ceil_div(self.band, self.cluster[0])
+        batch, within = Divisor.of(b, down * across, "patches").divide(piece // self.splits)
+        height, last_height = minimum(down, band), down % band
+        whole_bands, within = Divisor.of(b, height * across, "band_patches").divide(within)
+        top = whole_bands * band
+        is_last = top + b.size(height, "band_height") > b.size(down, "patch_rows")
+        heights = Divisor.of(b, height, "band_height").unless(is_last, Divisor.of(b, last_height, "last_band_height"))
+        column, row = heights.divide(within)
+        corner = [top + row, column]
+        for axis, place in enumerate(self.place(b)):
+            if self.cluster[axis] > 1:
+                corner[axis] = corner[axis] * self.cluster[axis] + place
+        tile = Tile(batch, corner[0] * self.tile[0], corner[1] * self.tile[1], 0, batch_k(b, self.op, batch))
+        return tile if self.splits == 1 else split_of(b, tile, piece % self.splits, self.splits, self.tile[2])

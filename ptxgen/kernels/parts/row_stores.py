@@ -1,0 +1,101 @@
+"""From results staged in shared memory to global memory, in the widest stores that the output allows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+
+from ptxgen.builder import Builder, Pointer, Value
+from ptxgen.builder.memory import pack_words
+from ptxgen.dtypes import b16, b32, f32, s32
+from ptxgen.kernels.parts.fusion import Fusion
+from ptxgen.kernels.parts.scheduler import Tile
+from ptxgen.ops.gemm import M, N
+from ptxgen.plan import Tensor
+from ptxgen.tiles.shared_tile import Cursor, SharedTile
+from ptxgen.tiles.thread_map import ThreadMap
+
+_UNROLLED = 16  # accesses of one thread; more than this go in a loop
+
+
+class RowStores:
+    """Made by `threads` threads, of which this is number `thread`. A split tile goes to its own layer of `output`.
+
+    With `late`, sums are staged and the fusion is applied here, where the old output can be read in whole rows too.
+    """
+
+    def __init__(self, b: Builder, output: Tensor, late: Fusion | None, thread: Value, threads: int) -> None:
+        self._b, self._output, self._late = b, b.tensor(output), late
+        self._thread, self._threads = thread, threads
+        self.staged_dtype = f32 if late else output.dtype
+        self._vector = output.alignment // output.dtype.size
+
+    def staging(self, rows: int, columns: int) -> SharedTile:
+        # A warp writes runs of two: in f32, half a warp covers four rows of 32 bytes.
+        size = self.staged_dtype.size
+        return SharedTile(rows, columns, size, 32 if size == 4 else 16, alternating=len(self._parts(self._vector)) > 1)
+
+    def store(self, staging: SharedTile, start: Pointer, tile: Tile) -> None:
+        b, n, vector = self._b, self._b.size(N), self._vector
+        # Scratch rows are padded to whole vectors.
+        if vector == 1 or self._output.tensor.role == "scratch":
+            self._store_vectors(staging, start, tile, vector, _UNROLLED)
+            return
+        with b.if_((n % vector == 0) | (tile.column + staging.columns <= n)):
+            self._store_vectors(staging, start, tile, vector, _UNROLLED)
+        with b.else_():
+            b.comment("The edge cuts a vector: store single elements")
+            self._store_vectors(staging, start, tile, 1, 1)
+
+    def _store_vectors(self, staging: SharedTile, start: Pointer, tile: Tile, vector: int, unrolled: int) -> None:
+        b, output = self._b, self._output
+        threads = ThreadMap.widest(staging.rows, staging.columns, vector, self._threads)
+        row, column = threads.position(self._thread)
+        first_row, first_column = tile.row + row, tile.column + column
+        rows_left = (b.size(M).to(s32) - tile.row.to(s32)).min(staging.rows) - row.to(s32)
+        in_columns = {across: first_column + across < b.size(N) for across in threads.column_offsets}
+        late = self._late
+        columns = [across + index for across in threads.column_offsets for index in range(vector)]
+        biases = late.biases(first_column, columns) if late else {}
+        layer = () if tile.split is None else (tile.split,)
+        first = output.pointer(*layer, tile.batch, first_row, first_column)
+        ld = output.stride(len(layer) + 1)
+
+        with self._row_groups(threads, unrolled) as (top, downs):
+            loads = [across + part for across in threads.column_offsets for part in self._parts(vector)]
+            cursor = Cursor(staging, start, row + top, column, product(downs, loads))
+            for down in downs:
+                distance = top + down
+                in_rows = rows_left > (distance.to(s32) if isinstance(distance, Value) else distance)
+                target = output.moved(first, ld, distance)
+                for across in threads.column_offsets:
+                    inside, destination = in_rows & in_columns[across], target + across * output.dtype.size
+                    sources = [cursor[down, across + part] for part in self._parts(vector)]
+                    values = self._load_staged(
+                        sources, vector, inside if staging.rows % threads.rows_per_pass else None
+                    )
+                    if late:
+                        results = late.apply_all(values, biases, across, late.previous(destination, vector, inside))
+                        values = pack_words(results, output.dtype)
+                    destination.store(*values, when=inside)
+
+    @contextmanager
+    def _row_groups(self, threads: ThreadMap, unrolled: int) -> Iterator[tuple[Value | int, range]]:
+        """The passes in groups: the first row of each, and the rows' offsets from it."""
+        passes = len(threads.row_offsets)
+        most = max(1, unrolled // len(threads.column_offsets))
+        height = threads.rows_per_pass * max(count for count in range(1, most + 1) if passes % count == 0)
+        downs = range(0, height, threads.rows_per_pass)
+        if height >= threads.rows:
+            yield 0, downs
+        else:
+            with self._b.range(0, threads.rows, height, name="store_rows") as top:
+                yield top, downs
+
+    def _parts(self, vector: int) -> range:
+        """Eight sums for a 16-bit output take two loads."""
+        return range(0, vector, 16 // self.staged_dtype.size)
+
+    def _load_staged(self, sources: list[Pointer], vector: int, when: Value | None) -> list[Value]:
+        width = vector * self.staged_dtype.size // len(sources)
+        word = f32 if self._late else b16 if width == 2 else b32
+        return [value for source in sources for value in source.load_vector(word, width // word.size, when)]

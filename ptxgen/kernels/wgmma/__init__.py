@@ -1,0 +1,12 @@
+"""GEMM on Hopper's `wgmma` and TMA, for sm_90a."""
+
+from ptxgen.kernels.family import Family
+from ptxgen.kernels.wgmma.config import WgmmaConfig
+from ptxgen.kernels.wgmma.cost import estimate, outline
+from ptxgen.kernels.wgmma.kernel import plan
+from ptxgen.kernels.wgmma.rules import check, check_op
+from ptxgen.kernels.wgmma.space import space
+
+WGMMA = Family("wgmma", True, WgmmaConfig, check, plan, space, outline, estimate, check_op)
+
+__all__ = ["WGMMA", "WgmmaConfig"]

@@ -1,0 +1,86 @@
+"""A cost model: waves of tiles, whose k steps take as long as the busiest of an SM's units needs."""
+
+from ptxgen.builder import warp, warpgroup
+from ptxgen.kernels.family import Outline
+from ptxgen.kernels.gpus import Gpu
+from ptxgen.kernels.parts import cost
+from ptxgen.kernels.parts.cost import MEMORY_LATENCY, SHARED_RATE, STORE_RATE, overlapped
+from ptxgen.kernels.wgmma.config import WgmmaConfig
+from ptxgen.kernels.wgmma.resources import Resources, resources
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.plan import ceil_div
+from ptxgen.ptx.targets import Target, get_target
+
+# In clocks.
+_LOADED_LATENCY = 1200  # from asking TMA to the data, while memory is busy
+_PER_BOX, _PER_ROW, _PER_STEP = 40, 1, 120  # of TMA and its one thread
+_DRAIN, _PER_PANEL, _CLUSTER_START, _EXCHANGE = 150, 80, 300, 600
+_LONE_L2_RATE = 64  # bytes a clock to one SM, when few others draw
+_WHOLE_CLUSTERS = 0.9  # the share of the SMs that clusters of more than two blocks can fill
+
+
+def outline(op: Gemm, config: WgmmaConfig) -> Outline:
+    needs = resources(op, config, get_target("sm_90a"))
+    # For the emulator an MMA is worth as many instructions as it has sums.
+    slices = config.tile[2] * op.a_dtype.size // warpgroup.K_BYTES
+    instructions = 200 + slices * config.blocks * (40 + config.sides[1])
+    patch = None if config.cluster_sum else config.cluster
+    return Outline(config.tile, needs.threads, config.splits, config.band, config.stages + 2, instructions, patch)
+
+
+def estimate(op: Gemm, config: WgmmaConfig, target: Target, shape: GemmShape, gpu: Gpu, registers: int | None) -> float:
+    needs, (rows, columns, depth), size = resources(op, config, target), config.tile, config.cluster_size
+    down, across = ceil_div(shape.m, rows * config.cluster[0]), ceil_div(shape.n, columns * config.cluster[1])
+    blocks = down * across * shape.batch * config.splits * config.partners
+    if not blocks:
+        return cost.OVERLAPPED_LAUNCH
+    sms = max(1, int(gpu.sms * (_WHOLE_CLUSTERS if size > 2 else 1)) // size) * size
+    waves = ceil_div(blocks, sms)
+
+    step = _step_clocks(op, config, needs, shape, gpu, min(_LONE_L2_RATE, cost.L2_RATE * gpu.sms * waves / blocks))
+    loop, ending = ceil_div(shape.k, depth * config.splits) * step, _epilogue_clocks(op, config, needs, shape)
+    if config.pingpong:  # one consumer's epilogue runs under the other's main loop
+        clocks = loop + (waves - 1) * max(loop, (loop + ending) / 2) + ending
+    else:
+        clocks = waves * (loop + ending)
+    starts = waves if config.cluster_sum else 1
+    clocks += starts * (2 * MEMORY_LATENCY + _CLUSTER_START * (size > 1))
+
+    memory = cost.streaming(cost.memory_traffic(op, shape, gpu, config.tile, config.band, sms), gpu)
+    partials = config.splits if config.has_partials else 1
+    helpers = cost.helpers(op, shape, gpu, partials, True, cost.OVERLAPPED_LAUNCH)
+    return cost.OVERLAPPED_LAUNCH + overlapped(clocks / gpu.clock, memory) + helpers
+
+
+def _step_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmShape, gpu: Gpu, l2_rate: float) -> float:
+    (long, short), k_bytes = config.sides, config.tile[2] * op.a_dtype.size
+    mmas = long // warpgroup.MMA_M * k_bytes // warpgroup.K_BYTES
+    reading = mmas * (warpgroup.MMA_M + short) * warpgroup.K_BYTES / SHARED_RATE
+    tensor = max(long * short * k_bytes / gpu.wgmma_rate, reading)
+    if op.a_dtype.bits == 8:  # promotion stalls the tensor cores, unless another consumer has MMAs queued
+        tensor += mmas / 4 * (_DRAIN + short) * (1 if config.team == 1 else 0.1)
+    copying = fetched = 0.0
+    for tile, extent, sharers in zip(needs.stage.tiles, (shape.m, shape.n), config.cluster[::-1], strict=True):
+        shared = tile.shared
+        copying += shared.panels * (_PER_BOX + _PER_ROW * shared.rows) / sharers
+        fetched += min(tile.extent, extent) * k_bytes / sharers
+    step = overlapped(tensor, reading + (long + short) * k_bytes / SHARED_RATE, fetched / l2_rate)
+    # A stage is refilled only after the step that follows its own.
+    in_flight = max(config.stages - 1.5, 0.5)
+    return overlapped(max(step, _PER_STEP + copying), _LOADED_LATENCY / in_flight)
+
+
+def _epilogue_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmShape) -> float:
+    (rows, columns, _), staging, epilogue = config.tile, needs.staging, op.epilogue
+    elements = rows * columns / config.owners
+    each = 1 + 2 * (epilogue.bias is not None) + 2 * (epilogue.scales is not None)
+    each += 16 * (epilogue.activation in ("gelu", "silu")) + 4 * (staging is None or not staging.by_tma)
+    clocks = _DRAIN + elements * each / (cost.SCHEDULERS * warp.SIZE)
+    size = 4 if config.has_partials or staging is None else max(op.out_dtype.size, 8 // op.alignment.c)
+    storing = min(rows, shape.m) * min(columns, shape.n) / config.owners * size / STORE_RATE
+    if staging:
+        panels = config.blocks * len(staging.panels)
+        clocks += panels * _PER_PANEL
+        storing *= 1 - staging.slots / panels if staging.by_tma else 1  # what is still in the slots holds nothing up
+    exchanging = _EXCHANGE + rows * columns * 4 / STORE_RATE if config.cluster_sum else 0
+    return overlapped(clocks, storing) + exchanging

@@ -1,0 +1,119 @@
+"""From a warpgroup's sums to global memory, through shared memory a panel at a time."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from ptxgen.builder import Builder, Pointer, Value, tma, warp, warpgroup
+from ptxgen.builder.memory import pack_words
+from ptxgen.dtypes import s32
+from ptxgen.kernels.parts.fusion import Fusion
+from ptxgen.kernels.parts.row_stores import RowStores
+from ptxgen.kernels.parts.scheduler import Tile
+from ptxgen.kernels.wgmma.panels import PanelWriter, Results
+from ptxgen.kernels.wgmma.resources import Staging
+from ptxgen.ops.gemm import BATCH, Gemm, M, N
+from ptxgen.plan import Dim, minimum
+from ptxgen.plan.tensor import WIDEST_ACCESS
+from ptxgen.tiles.fragment import Fragment
+from ptxgen.tiles.shared_tile import SharedTile
+from ptxgen.tiles.tma_copy import batch_boxes
+
+_ROWS, _STEP = warpgroup.MMA_M, warpgroup.MMA_N_STEP
+_NOWHERE = 2**32 - 1
+
+
+def _cut_at(whole: Dim) -> Dim:
+    """The first column that TMA leaves out, or one that no tile reaches."""
+    return whole + (1 - minimum(N - whole, 1)) * (_NOWHERE - whole)
+
+
+class PanelEpilogue:
+    """Panels of 64 rows take turns in a few slots. TMA stores them while the warpgroup goes on.
+
+    Where TMA cannot address the output, or the old output has to be read, the threads store the rows themselves.
+    `start` is this consumer's slots, `barrier` its own, and its `leader` warp talks to TMA.
+    """
+
+    def __init__(self, b: Builder, op: Gemm, staging: Staging, start: Pointer, barrier: Value, leader: Value) -> None:
+        self._b, self._op, self._staging, self._start = b, op, staging, start
+        self._barrier, self._leader, self._thread = barrier, leader, b.thread.x % warpgroup.SIZE
+        fusion = Fusion(b, op)
+        self._early = None if fusion.reads_output else fusion
+        self._rows = RowStores(b, op.c, None if self._early else fusion, self._thread, warpgroup.SIZE)
+        widths = dict.fromkeys(width for _, width in staging.panels)
+        layout = partial(SharedTile, element_size=staging.dtype.size) if staging.by_tma else self._rows.staging
+        self._writers = {width: PanelWriter(b, layout(_ROWS, width), start) for width in widths}
+        # TMA writes whole pieces of 16 bytes, so its rows end at the last whole one.
+        size = op.out_dtype.size
+        self._whole = N - N % (WIDEST_ACCESS // size)
+        self._maps = {
+            width: batch_boxes(b, f"c_map{width}", op.c, (BATCH, M, self._whole), _ROWS, width * size)
+            for width in (widths if staging.by_tma else ())
+        }
+        if self._maps:
+            with b.if_(leader), b.if_(warp.elect(b)):
+                for tensor_map in self._maps.values():
+                    tma.prefetch(tensor_map)
+
+    def load_biases(self, sums: Fragment, tile: Tile) -> Mapping[int, Value]:
+        return self._early.fragment_biases(sums, tile.column) if self._early else {}
+
+    def store(self, sums: Fragment, tile: Tile, biases: Mapping[int, Value]) -> None:
+        b, staging, early = self._b, self._staging, self._early
+        pieces = [(top, *panel) for panel in staging.panels for top in range(0, sums.rows, _ROWS)]
+        for index, (top, left, width) in enumerate(pieces):
+            b.comment(f"Epilogue: rows {top} to {top + _ROWS - 1}, columns {left} to {left + width - 1}")
+            results: Results = {}
+            for across, down in product(range(0, width, _STEP), (0, _STEP)):
+                run = sums.runs[top + down, left + across]
+                values = early.apply_all(run, biases, left + across) if early else run
+                results[down, across] = pack_words(values, staging.dtype)
+            slot, writer = index % staging.slots * staging.slot_size, self._writers[width]
+            corner = replace(tile, row=tile.row + top, column=tile.column + left)
+            self._await_slot(index, len(pieces))
+            writer.write(slot, results)
+            if staging.by_tma:
+                self._store_by_tma(writer.panel, self._start + slot, corner)
+            else:
+                self._meet()
+                self._rows.store(writer.panel, self._start + slot, corner)
+
+    def finish(self) -> None:
+        if self._staging.by_tma:
+            tma.wait_until_read(self._b)  # the shared memory goes with the block
+
+    def _await_slot(self, index: int, count: int) -> None:
+        slots = self._staging.slots
+        if not self._staging.by_tma:
+            # The barrier of the panel in the other slot has seen to it, if there was one.
+            if slots == 1 or (index == 0 and count % slots):
+                self._meet()
+        elif index == 0 or index >= slots:
+            tma.wait_until_read(self._b, leaving=slots - 1 if index else 0)
+            self._meet()
+
+    def _store_by_tma(self, panel: SharedTile, slot: Pointer, corner: Tile) -> None:
+        b = self._b
+        tma.fence_shared(b)
+        self._meet()
+        whole = b.size(self._whole, "whole_columns")
+        with b.if_(self._leader), b.if_(warp.elect(b)):
+            place = corner.column, corner.row, corner.batch
+            tma.store(self._maps[panel.columns], place, slot, when=corner.column < whole)
+            tma.commit_stores(b)
+        with b.if_(b.size(_cut_at(self._whole), "cut_column") - corner.column < panel.columns):
+            self._store_cut_columns(panel, slot, corner, whole)
+
+    def _store_cut_columns(self, panel: SharedTile, slot: Pointer, corner: Tile, whole: Value) -> None:
+        b, output, row = self._b, self._b.tensor(self._op.c), self._thread
+        b.comment("The edge cuts a piece of 16 bytes: a thread to each row stores what is left of it")
+        rows = (b.size(M).to(s32) - corner.row.to(s32)).min(_ROWS)
+        with b.range(whole, b.size(N), name="cut_columns") as column, b.if_(row.to(s32) < rows):
+            output[corner.batch, corner.row + row, column] = (slot + panel.offset(row, column - corner.column)).load(
+                output.dtype
+            )
+
+    def _meet(self) -> None:
+        self._b.barrier(self._barrier, warpgroup.SIZE)

@@ -1,0 +1,107 @@
+"""The k loop of a consumer: wait for a stage, multiply it, and hand it back."""
+
+from ptxgen.builder import Builder, Pointer, Value, Var, warpgroup
+from ptxgen.dtypes import pred, s32, u32
+from ptxgen.kernels.wgmma.accumulators import Accumulators
+from ptxgen.kernels.wgmma.config import WgmmaConfig
+from ptxgen.kernels.wgmma.resources import PROMOTION_BYTES, Stage
+from ptxgen.tiles.descriptors import Descriptors
+from ptxgen.tiles.ring import Ring
+
+
+class Mainloop:
+    """One step's MMAs are queued before the last step's are waited for, so the tensor cores never drain.
+
+    `first` is this consumer's first row of the tile, as the instruction sees it. A tile's first MMA overwrites the
+    sums, so only a k of 0 needs them cleared: once if all tiles have the `same_k`, else for each.
+    """
+
+    _adds_to_sums = False
+
+    def __init__(
+        self,
+        b: Builder,
+        config: WgmmaConfig,
+        stage: Stage,
+        start: Pointer,
+        ring: Ring,
+        first: Value | int,
+        same_k: bool,
+    ) -> None:
+        self._b, self._stage, self._ring, self._depth = b, stage, ring, config.tile[2]
+        self._slices = self._depth * stage.tiles[0].tensor.dtype.size // warpgroup.K_BYTES
+        left, right = (1, 0) if config.swap else (0, 1)
+        self._operands = [
+            Descriptors(b, stage.tiles[index], start + stage.offsets[index], outer)
+            for index, outer in ((left, first), (right, 0))
+        ]
+        self._empty, self._releases = ring.releases(b.thread.x % warpgroup.SIZE)
+        self.at, self.sums = ring.position(), Accumulators(b, config.blocks, config.sides[1])
+        self._started, self._previous = b.var(pred, 0), b.var(u32, 0)
+        self._never, self._always = b.constant(pred, 0), b.constant(pred, 1)
+        self._clears_each = self._adds_to_sums or not same_k
+        if not self._clears_each:
+            self.sums.clear()
+
+    def start(self, k_length: Value) -> None:
+        """Queue all of a tile's MMAs. The last of them are still running afterwards."""
+        b, left = self._b, self._b.var(s32, k_length)
+        self._started.set(0)
+        if self._clears_each:
+            self.sums.clear()
+        with b.while_(lambda: left > 0, "main_loop"):
+            self._ring.wait_until_full(self.at)
+            self._step([operand.in_stage(self.at.stage, self._stage.size) for operand in self._operands])
+            self.at.advance()
+            left.set(left - self._depth)
+
+    def finish(self) -> None:
+        warpgroup.wait(self._b)
+        self._empty[self._previous].arrive(when=self._releases & self._started)
+
+    def skip(self, k_length: Value) -> None:
+        """Pass over the stages of a tile that is another consumer's."""
+        self.at.skip((k_length.to(u32) + (self._depth - 1)) // self._depth)
+
+    def _step(self, stages: list[Value]) -> None:
+        b = self._b
+        warpgroup.fence(b)
+        for index in range(self._slices):
+            for block, sums in enumerate(self.sums.blocks):
+                self._multiply(sums, stages, block, index, self._always if index else self._started)
+        warpgroup.commit(b)
+        warpgroup.wait(b, leaving=1)
+        self._empty[self._previous].arrive(when=self._releases & self._started)
+        self._previous.set(self.at.stage)
+        self._started.set(1)
+
+    def _multiply(self, sums: list[Var], stages: list[Value], block: int, index: int, keep: Value) -> None:
+        (left, right), outer = self._operands, block * warpgroup.MMA_M
+        warpgroup.mma(sums, left.matrix(stages[0], outer, index), right.matrix(stages[1], 0, index), keep)
+
+
+class PromotingMainloop(Mainloop):
+    """For FP8, of whose running sum the tensor cores keep only 14 bits: each short sum is added to the total in f32.
+
+    That needs the MMAs to have ended, so it is the other consumer that keeps the tensor cores busy meanwhile.
+    """
+
+    _adds_to_sums = True
+
+    def finish(self) -> None:
+        """Every step has been waited for."""
+
+    def _step(self, stages: list[Value]) -> None:
+        b, together = self._b, PROMOTION_BYTES // warpgroup.K_BYTES
+        (scratch,) = Accumulators(b, 1, self.sums.columns).blocks
+        parts = [(first, block) for first in range(0, self._slices, together) for block in range(len(self.sums.blocks))]
+        for first, block in parts:
+            warpgroup.fence(b)
+            for index in range(first, min(first + together, self._slices)):
+                self._multiply(scratch, stages, block, index, self._never if index == first else self._always)
+            warpgroup.commit(b)
+            warpgroup.wait(b)
+            if (first, block) == parts[-1]:
+                self._empty[self.at.stage].arrive(when=self._releases)
+            for total, part in zip(self.sums.blocks[block], scratch, strict=True):
+                total.set(total + part)

@@ -1,0 +1,111 @@
+"""The configs worth trying. What the user lists is taken as it is; the rest is fitted to it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+from ptxgen.builder import mbarrier, warpgroup
+from ptxgen.kernels.family import Axes
+from ptxgen.kernels.wgmma.config import MAX_STAGES, WgmmaConfig
+from ptxgen.kernels.wgmma.resources import inbox_size, resources, stage_of, sum_registers
+from ptxgen.ops import Gemm
+from ptxgen.ptx.targets import MAX_CLUSTER, Target
+
+_SMALL = 128 * 128  # tiles up to this size may split k, and from half of it they may multicast
+_LARGE_STAGE = 16 << 10  # bytes; a smaller one is made twice as deep, to halve the barriers
+# The sums of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
+_MOST_SUMS = {1: 192, 2: 208, 3: 112}
+_MOST_WITH_VECTORS = 192  # biases and scales take registers too
+
+
+class _Roles(NamedTuple):
+    consumers: int
+    pingpong: bool
+    swap: bool
+
+
+_ALONE, _PAIR, _TRIO = (_Roles(count, False, False) for count in (1, 2, 3))
+_TURNS, _SWAPPED = _Roles(2, True, False), _Roles(1, False, True)
+# Widths go in small steps, so that one of them fills the last wave.
+_USUAL = [
+    (_ALONE, [(64, n) for n in (16, 32, 48, 64, 80, 96, 112, 128, 192, 256)]),
+    (_PAIR, [(128, n) for n in (32, 48, *range(64, 257, 16))]),
+    (_PAIR, [(256, n) for n in (64, 96, 112, 128, 160, 192, 208)]),
+    (_TRIO, [(192, n) for n in (128, 160, 192)]),
+    (_TURNS, [(64, 128), (64, 256), *((128, n) for n in (64, 128, 160, 192, 208)), (192, 128)]),
+    (_SWAPPED, [(m, n) for m in (8, 16, 32) for n in (64, 128, 256)]),
+]
+
+
+def space(op: Gemm, target: Target, axes: Axes) -> Iterator[WgmmaConfig]:
+    for base in _tilings(op, axes):
+        rows, columns, _ = base.tile
+        band = 16 if 2 * columns >= 3 * rows else 8  # whichever makes a wave squarer
+        for cluster, splits, cluster_sum in _groupings(base, axes):
+            config = replace(base, cluster=cluster, splits=splits, cluster_sum=cluster_sum)
+            for stages, height in product(
+                axes.get("stages") or _stages(op, config, target), axes.get("band") or [band]
+            ):
+                yield replace(config, stages=stages, band=height)
+
+
+def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
+    def allowed(roles: _Roles) -> bool:
+        return all(value in axes.get(key, [value]) for key, value in roles._asdict().items())
+
+    def roomy(config: WgmmaConfig) -> bool:
+        whole = config.sides[0] % (warpgroup.MMA_M * config.team) == 0
+        sums, vectors = sum_registers(op, config), op.epilogue.bias is not None or op.epilogue.scales == "row"
+        return whole and sums <= min(_MOST_SUMS.get(config.consumers, 0), _MOST_WITH_VECTORS if vectors else sums)
+
+    tiles = axes.get("tile")
+    if not tiles:
+        usual = [(roles, _deepened(op, *sides)) for roles, listed in _USUAL for sides in listed]
+        configs = [WgmmaConfig(tile, **roles._asdict()) for roles, tile in usual if allowed(roles)]
+        if configs := list(filter(roomy, configs)):
+            return configs
+        tiles = list(dict.fromkeys(tile for _, tile in usual))
+    found = []
+    for tile in tiles:
+        swaps = axes.get("swap") or [tile[0] % warpgroup.MMA_M != 0 and tile[1] % warpgroup.MMA_M == 0]
+        configs = [
+            WgmmaConfig(tile, consumers, pingpong, swap=swap)
+            for swap, pingpong in product(swaps, axes.get("pingpong") or (False, True))
+            for consumers in axes.get("consumers") or ([2] if pingpong else (2, 3, 1))
+        ]
+        # The most instructive refusal comes first: that of a config whose consumers can at least share the tile.
+        configs.sort(key=lambda config: config.sides[0] % (warpgroup.MMA_M * config.team) != 0)
+        found += list(filter(roomy, configs)) or configs
+    return found
+
+
+def _deepened(op: Gemm, rows: int, columns: int) -> tuple[int, int, int]:
+    row_bytes = 128 if (rows + columns) * 128 >= _LARGE_STAGE else 256
+    return rows, columns, row_bytes // op.a_dtype.size
+
+
+def _groupings(base: WgmmaConfig, axes: Axes) -> Iterator[tuple[tuple[int, int], int, bool]]:
+    """Clusters and splits. Unasked, a config has multicast or split-K but not both."""
+    area = base.tile[0] * base.tile[1]
+    asked_to_sum = list(axes.get("cluster_sum", ())) == [True]
+    may_split = (area <= _SMALL and not base.pingpong and "cluster" not in axes) or asked_to_sum
+    for splits in axes.get("splits") or ((1, 2, 3, 4, 6, 8, 16) if may_split else [1]):
+        may_share = splits == 1 and 2 * area >= _SMALL and not base.swap
+        for cluster in axes.get("cluster") or [(1, 1), (2, 1), (1, 2)][: 3 if may_share else 1]:
+            can_sum = 1 < splits <= MAX_CLUSTER and cluster == (1, 1) and not base.pingpong
+            usual: Sequence[bool] = (True, False) if "splits" in axes or splits >= 4 else (True,)
+            for cluster_sum in axes.get("cluster_sum") or (usual if can_sum else (False,)):
+                yield cluster, splits, cluster_sum
+
+
+def _stages(op: Gemm, config: WgmmaConfig, target: Target) -> list[int]:
+    """The most that leave the epilogue two slots, and the most that leave it all it can use, if that is enough."""
+    staging = resources(op, replace(config, stages=0), target).staging
+    room, each = (
+        target.shared_per_block - inbox_size(config) - mbarrier.SIZE,
+        stage_of(op, config.tile).size + 2 * mbarrier.SIZE,
+    )
+    slot, slots = (config.consumers * staging.slot_size, staging.slots) if staging else (0, 0)
+    most, fewer = (min((room - count * slot) // each, MAX_STAGES) for count in (min(2, slots), slots))
+    return [max(most, 2), *([fewer] if 3 <= fewer < most else [])]
