@@ -9,6 +9,7 @@ import yaml
 from typer.testing import CliRunner
 
 from ptxgen.cli import app
+from ptxgen.cuda import CudaDevice
 from ptxgen.dtypes import DTYPES
 from ptxgen.kernels import choose
 from ptxgen.launchfile import load_launch_file
@@ -55,7 +56,22 @@ def kernel_for(op, shapes, target="sm_80", **settings):
     return choose(op.suited_to(shapes) if shapes else op, shapes or [GemmShape()], get_target(target), settings)
 
 
+def skip_unless_it_runs(device, target):
+    if isinstance(device, CudaDevice) and not target.runs_on(device.capability):
+        pytest.skip(f"{device.name} cannot run {target.name} code")
+
+
+def output_of(device, candidate, problem):
+    skip_unless_it_runs(device, candidate.target)
+    plan = candidate.plan()
+    with problem.operands(device) as operands:
+        outcome = operands.run(plan, plan.ptx())
+    assert outcome.findings == []
+    return outcome.outputs["c"]
+
+
 def assert_right(device, candidate, shape, op=None, plan=None, sms=None):
+    skip_unless_it_runs(device, candidate.target)
     plan = plan or candidate.plan()
     verdict = Problem(op or candidate.op, shape, sms=sms).check(device, plan, plan.ptx())
     assert verdict.ok, f"{candidate} on {shape}: {verdict.problems}"

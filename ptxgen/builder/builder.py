@@ -79,7 +79,7 @@ class Builder:
         self._specials: dict[str, Value] = {}
         self._requirements: list[Requirement] = []
         self._shared_used = self._shared_peak = 0
-        self._shared_alignment, self._dependent = _SHARED_ALIGNMENT, False
+        self._shared_alignment = _SHARED_ALIGNMENT
         self._last_branch: ir.Label | None = None
 
     # Parameters
@@ -158,7 +158,7 @@ class Builder:
 
     def await_earlier_launch(self) -> None:
         """Let the kernel start while the one before still runs. No thread may touch global memory before this."""
-        self._dependent = True
+        self.code.dependent = True
         self.emit("griddepcontrol.wait")
 
     def let_next_launch_start(self) -> None:
@@ -287,7 +287,7 @@ class Builder:
         shared = ir.Variable("shared", "b8", f"{self.name}_shared", None, (None,), self._shared_alignment, "extern")
         variables = (shared,) if shared.name in self._specials else ()
         needs = self._shared_peak, arguments, tuple(self._requirements), variables
-        return Launch(kernel, self.target, (x, y, z), self._block, *needs, self._dependent)
+        return Launch(kernel, self.target, (x, y, z), self._block, *needs, self.code.dependent)
 
 
 def check_shared(size: int, target: Target, advice: str = "", key: str = "kernel") -> None:

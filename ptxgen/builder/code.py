@@ -30,6 +30,7 @@ class Code:
         self.outermost = self.block = Block()
         self._registers: Counter[str] = Counter()
         self._labels: Counter[str] = Counter()
+        self.dependent = False  # the launch before may still be writing when this one starts
 
     def register(self, dtype: DType) -> str:
         kind = bits_of(dtype)

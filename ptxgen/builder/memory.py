@@ -49,7 +49,8 @@ class Pointer:
         if when is not None:
             for result in results:
                 emit(code, f"mov.{bits_of(dtype)}", result, typed(0, dtype))
-        opcode = f"ld.{self.space}{'.nc' * self.read_only}{_access(dtype, count)}"
+        constant = self.read_only and not code.dependent  # ptxas may move such a load above any wait
+        opcode = f"ld.{self.space}{'.nc' * constant}{_access(dtype, count)}"
         emit(code, opcode, results if count > 1 else results[0], self.operand, when=when)
         return results
 

@@ -56,7 +56,7 @@ def _able_families(op: Gemm, target: Target, axes: Axes) -> list[Family[Any]]:
         try:
             family.check_op(op, target)
         except ConfigError as refusal:
-            refusals.append((len(unknown), refusal.key.startswith("dtypes"), refusal))
+            refusals.append((len(unknown), refusal.key == "dtypes.a", refusal))
             continue
         if unknown:
             message = f"the {family.name} family has no '{unknown[0]}'; {suggest(unknown[0], keys)}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from functools import cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from ptxgen.errors import ConfigError
@@ -21,17 +20,12 @@ def option(default: T, description: str, most: int | None = None) -> T:
     return field(default=default, metadata={"description": description, "most": most})
 
 
-def check_ranges(config: object) -> None:
-    for key, most in _limits(config.__class__):
-        value = getattr(config, key)
-        low, high = (min(value), max(value)) if isinstance(value, tuple) else (value, value)
-        if low < 1 or high > most:
-            raise ConfigError(f"{key} must lie between 1 and {most}, not {setting_text(value)}", f"kernel.{key}")
-
-
-@cache
-def _limits(config: Any) -> list[tuple[str, int]]:
-    return [(each.name, each.metadata["most"]) for each in fields(config) if each.metadata["most"]]
+def check_ranges(config: Any) -> None:
+    for each in fields(config):
+        value, most = getattr(config, each.name), each.metadata["most"]
+        if most and not all(1 <= side <= most for side in (value if isinstance(value, tuple) else (value,))):
+            message = f"{each.name} must lie between 1 and {most}, not {setting_text(value)}"
+            raise ConfigError(message, f"kernel.{each.name}")
 
 
 @dataclass(frozen=True)

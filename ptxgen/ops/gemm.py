@@ -103,6 +103,8 @@ class Gemm:
             raise ConfigError(message, "epilogue.activation")
         if self.epilogue.scales not in (*SCALES, None):
             raise ConfigError(f"the scales are tensor or row, not {self.epilogue.scales!r}", "epilogue.scales")
+        if self.epilogue.scales and self.a_dtype.bits != 8:
+            raise ConfigError(f"scales are for FP8 operands, and a is {self.a_dtype}; use alpha", "epilogue.scales")
         for dtype, key in ((self.out_dtype, "dtypes.out"), (self.epilogue.bias, "epilogue.bias")):
             if dtype not in (*OUTPUT_DTYPES, None):
                 raise ConfigError(f"{key} is f32, f16 or bf16, not {dtype}", key)

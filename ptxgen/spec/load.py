@@ -9,7 +9,7 @@ from typing import Any
 from ptxgen.documents import Document, DocumentError, read_document
 from ptxgen.documents.values import Key
 from ptxgen.dtypes import DTYPES, bf16, f32, tf32
-from ptxgen.errors import InputError
+from ptxgen.errors import ConfigError, InputError
 from ptxgen.files import file_stem
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.ops.gemm import overlap, storage
@@ -82,7 +82,7 @@ def load_spec(path: Path | str, check: Callable[[Spec], object] | None = None) -
     if (version := sound("format", SPEC_FORMAT)) > SPEC_FORMAT:
         message = f"this spec has format {version}, and this ptxgen reads up to {SPEC_FORMAT}; upgrade ptxgen"
         raise DocumentError([document.mistake(("format",), message)])
-    op = _op(sound("dtypes", {}), sound("layout", "nn"), sound_settings("epilogue"))
+    op = _op(document, sound("dtypes", {}), sound("layout", "nn"), sound_settings("epilogue"))
     shapes = _shapes(document, op)
     tune = sound_settings("tune")
     if (count := math.prod(map(len, tune.values()))) > MAX_CANDIDATES:
@@ -99,13 +99,19 @@ def load_spec(path: Path | str, check: Callable[[Spec], object] | None = None) -
     return spec
 
 
-def _op(dtypes: str | dict[str, str], layout: str, epilogue: dict[str, Any]) -> Gemm:
+def _op(document: Document, dtypes: str | dict[str, str], layout: str, epilogue: dict[str, Any]) -> Gemm:
     named = {"a": dtypes} if isinstance(dtypes, str) else dtypes
     a = DTYPES[named.get("a", "f16")]
     usual_out = f32 if a == tf32 else bf16 if a.bits == 8 else a
     b, out = DTYPES[named.get("b", a.name)], DTYPES[named.get("out", usual_out.name)]
     bias = DTYPES.get(epilogue.get("bias", "none"))
-    return Gemm(a, b, out, layout, replace(Epilogue(**epilogue), bias=bias))
+    given = replace(Epilogue(**epilogue), bias=bias)
+    try:
+        return Gemm(a, b, out, layout, given)
+    except ConfigError as refusal:  # the schema has seen to all but the scales
+        if document.is_sound("dtypes"):
+            document.blame(tuple(refusal.key.split(".")), str(refusal))
+        return Gemm(a, b, out, layout, replace(given, scales=None))
 
 
 def _shapes(document: Document, op: Gemm) -> tuple[GemmShape, ...]:

@@ -31,7 +31,7 @@ class SharedTile:
     columns: int
     element_size: int
     unit: int = 16
-    # For lanes that each read a 32-byte unit in two loads: the halves trade places in every other row and panel.
+    # For lanes that each read a 32-byte unit in two loads: the halves trade places in every other bank row and panel.
     alternating: bool = False
 
     @property
@@ -50,9 +50,10 @@ class SharedTile:
     def offset(self, row: Index, column: Index) -> Index:
         """The byte at which an element lies, for numbers or for u32 registers."""
         width, byte = self.panel_width, column * self.element_size
-        pattern = row // (_BANK_ROW // width) % (width // self.unit) * self.unit
+        bank_row = row // (_BANK_ROW // width)
+        pattern = bank_row % (width // self.unit) * self.unit
         if self.alternating:
-            pattern = pattern ^ (row + byte // width) % 2 * 16
+            pattern = pattern ^ (bank_row + byte // width) % 2 * 16
         within = row * width + (byte % width ^ pattern)
         return within if width == self.columns * self.element_size else within + byte // width * (self.rows * width)
 

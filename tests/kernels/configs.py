@@ -1,5 +1,10 @@
-"""Tiles, warp grids and stages that between them take every value that the mma family promises."""
+"""Configurations that between them take every value and every path that a family promises."""
 
+from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
+from ptxgen.ops import Alignment, Epilogue, Gemm
+from tests.support import kernel_for
+
+# Tiles, warp grids and stages of the mma family.
 EACH_VALUE = [
     ((32, 32, 128), (1, 2), 2),
     ((32, 256, 32), (1, 4), 3),
@@ -11,3 +16,47 @@ EACH_VALUE = [
     ((128, 128, 32), (2, 2), 4),
     ((256, 64, 32), (4, 2), 2),
 ]
+
+
+def wgmma(op=None, **settings):
+    """What is not named is the plainest choice, not the cost model's."""
+    plain = {"tile": (64, 64, 64), "consumers": 1, "pingpong": False, "stages": 2, "cluster": (1, 1), "swap": False}
+    plain |= {"splits": 1, "cluster_sum": False, "band": 2}
+    return kernel_for(op or Gemm(bf16, bf16, bf16, "nt"), [], "sm_90a", family="wgmma", **plain | settings)
+
+
+def _op(layout="nt", dtype=bf16, out=bf16, alignment=(16, 16, 16), last_k=False, **epilogue):
+    return Gemm(dtype, dtype, out, layout, Epilogue(**epilogue), Alignment(*alignment), last_k)
+
+
+PAIR, TURNS = {"consumers": 2}, {"consumers": 2, "pingpong": True}
+SWAP, IN_CLUSTER = {"swap": True}, {"cluster_sum": True, "splits": 2}
+WGMMA_FEATURES = {
+    "one consumer": (_op("nn", f16, f16), {}),
+    "cooperative, with setmaxnreg": (_op("tn"), PAIR | {"tile": (128, 256, 64), "stages": 4, "cluster": (2, 1)}),
+    "two blocks to a consumer": (_op("nt", bias=f32), PAIR | {"tile": (256, 56, 32), "stages": 3}),
+    "three consumers": (_op("tt", out=f16), {"consumers": 3, "tile": (192, 136, 16), "stages": 3}),
+    "ping-pong": (_op("nn", bias=bf16, activation="gelu"), TURNS | {"tile": (64, 96, 64), "stages": 3}),
+    "ping-pong, multicast and last_k": (_op("tt", last_k=True), TURNS | {"cluster": (1, 2), "stages": 3}),
+    "multicast both ways": (_op("tn", out=f32), {"tile": (64, 48, 32), "cluster": (2, 2)}),
+    "multicast of whole panels": (_op("nn"), {"tile": (64, 192, 16), "cluster": (3, 1)}),
+    "a deep stage": (_op("nt", f16, f32, activation="relu", alpha=2.0), {"tile": (64, 120, 192)}),
+    "from registers": (_op("nn", bias=f16, beta=1.0, alignment=(16, 16, 4)), {"tile": (64, 24, 64)}),
+    "swapped": (_op("nt", bias=bf16, activation="silu"), SWAP | {"tile": (8, 64, 128), "stages": 4}),
+    "swapped, transposed and wide": (_op("tn", out=f32, beta=1.0), PAIR | SWAP | {"tile": (40, 128, 64)}),
+    "partial sums": (_op("nn", bias=f32, last_k=True), TURNS | {"tile": (64, 40, 32), "splits": 3, "cluster": (2, 1)}),
+    "swapped partial sums": (_op("nt"), SWAP | {"tile": (16, 64, 64), "splits": 2}),
+    "a sum in the cluster": (_op("nn", bias=bf16), PAIR | IN_CLUSTER | {"tile": (128, 96, 32)}),
+    "a sum with idle blocks": (_op("nt", last_k=True), SWAP | IN_CLUSTER | {"tile": (16, 64, 32), "splits": 3}),
+    "the old output": (_op("nt", activation="gelu", alpha=0.5, beta=1.0), {"tile": (64, 88, 32)}),
+    "unaligned everything": (_op("nn", alignment=(2, 4, 2), bias=f32), TURNS | {"tile": (64, 192, 32)}),
+    "an unaligned f32 output": (_op("tn", out=f32, alignment=(8, 16, 8)), {"tile": (64, 72, 32)}),
+    "tf32": (_op("nt", tf32, f32), {"tile": (64, 64, 32)}),
+    "FP8 with row scales": (_op("nt", e4m3, bias=bf16, scales="row"), PAIR | {"tile": (256, 72, 128)}),
+    "FP8 of two kinds, unaligned": (
+        Gemm(e5m2, e4m3, f16, "nt", Epilogue(scales="tensor"), Alignment(1, 16, 16)),
+        TURNS | {"tile": (64, 48, 224), "cluster": (2, 1)},
+    ),
+    "FP8 swapped and split": (_op("nt", e4m3, scales="row"), SWAP | IN_CLUSTER | {"tile": (32, 64, 64)}),
+    "FP8 partial sums": (_op("nt", e5m2, f32, scales="row", beta=1.0), {"tile": (64, 16, 32), "splits": 2}),
+}

@@ -7,7 +7,7 @@ from ptxgen.dtypes import bf16, f16, f32
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.ops.gemm import ACTIVATIONS
 from ptxgen.verify import Problem
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for
+from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
 
 FUSED = [
     ((19, 33, 35), f16, f32, f32, "tn"),
@@ -18,14 +18,6 @@ FUSED = [
     ((1, 3, 17), bf16, f32, f32, "tn"),
 ]
 SMALL = {"tile": (64, 32, 32), "warps": (2, 1), "stages": 2}
-
-
-def result(device, candidate, problem):
-    plan = candidate.plan()
-    with problem.operands(device) as operands:
-        outcome = operands.run(plan, plan.ptx())
-    assert outcome.findings == []
-    return outcome.outputs["c"]
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -39,7 +31,9 @@ def test_fused_cases_are_right_and_the_same_in_every_configuration(
     for family in ("tensor_core", "auto"):
         assert_right(device, kernel_for(op, [shape], family=family), shape)
     choices = [{}, SMALL | {"stages": 1, "prefetch": False}, {"tile": (96, 64, 64), "warps": (3, 2), "repack": True}]
-    first, *others = (result(device, kernel_for(op, [shape], splits=1, **each), Problem(op, shape)) for each in choices)
+    first, *others = (
+        output_of(device, kernel_for(op, [shape], splits=1, **each), Problem(op, shape)) for each in choices
+    )
     for other in others:
         np.testing.assert_array_equal(other.view(np.uint8), first.view(np.uint8))
 
@@ -62,7 +56,7 @@ def test_activations_stay_finite_for_large_inputs_and_pass_nan_on(device, activa
     op, shape = Gemm(f16, f16, f32, epilogue=Epilogue(f32, activation)), GemmShape(1, len(values), 0)
     problem = Problem(op, shape)
     problem.inputs["bias"] = values
-    actual = result(device, kernel_for(op, [shape], splits=splits, **SMALL), problem)[0, 0]
+    actual = output_of(device, kernel_for(op, [shape], splits=splits, **SMALL), problem)[0, 0]
     assert np.isnan(actual[-1])
     np.testing.assert_allclose(actual[:-1], problem.expected[0, 0, :-1], rtol=1e-5, atol=1e-6)
 
@@ -72,7 +66,7 @@ def test_the_output_is_rounded_once(device):
     op, shape = Gemm(epilogue=Epilogue(f32)), GemmShape(1, 1, 2)
     problem = Problem(op.suited_to([shape]), shape)
     problem.inputs |= {"a": np.float16([[[1, 2**-11]]]), "b": np.float16([[[1], [1]]]), "bias": np.float32([2**-20])}
-    assert result(device, kernel_for(op, [shape]), problem).item() == 1 + 2**-10
+    assert output_of(device, kernel_for(op, [shape]), problem).item() == 1 + 2**-10
 
 
 @pytest.mark.parametrize("splits", [1, 2])

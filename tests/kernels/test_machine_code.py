@@ -3,23 +3,27 @@
 import pytest
 
 from benchmarks.suite import DENSE
-from ptxgen.dtypes import bf16, f16, f32, tf32
+from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator, Traffic
 from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.ops.gemm import LAYOUTS
 from ptxgen.ptx import sass, tools
-from ptxgen.ptx.targets import TARGETS
+from ptxgen.ptx.targets import TARGETS, register_limit
 from ptxgen.spec import load_spec
-from tests.kernels.configs import EACH_VALUE
+from ptxgen.verify.cases import fitted
+from tests.kernels.configs import EACH_VALUE, PAIR, TURNS, WGMMA_FEATURES, wgmma
 from tests.support import CONFIGS, assert_right, kernel_for
 
 
 def assert_assembles_cleanly(candidate):
-    assembly = tools.assemble(candidate.plan().ptx(), candidate.target.name)
+    ptx = candidate.plan().ptx()
+    assembly = tools.assemble(ptx, candidate.target.name)
     assert assembly.notes == ()
     assert assembly.entries
     for resources in assembly.entries.values():
         assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), candidate
+    if "setmaxnreg" in ptx:  # with any fewer at entry, the consumers would wait for ever
+        assert assembly.entries["gemm_wgmma"].registers == register_limit(candidate.outline().threads)
     return assembly
 
 
@@ -53,7 +57,7 @@ def test_no_example_spills(ptxas, path):
 @pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.has("mma.k16")])
 def test_every_target_assembles(ptxas, target):
     op = Gemm(epilogue=Epilogue(bf16, "relu", 1.0, 1.0), alignment=Alignment(2, 16, 8))
-    assert len(assert_assembles_cleanly(kernel_for(op, [], target, splits=2, repack=True)).entries) == 3
+    assert len(assert_assembles_cleanly(kernel_for(op, [], target, family="mma", splits=2, repack=True)).entries) == 3
 
 
 @pytest.mark.parametrize("layout", ["nt", "tn"])  # between them, both operands in both orders
@@ -74,3 +78,47 @@ def test_aligned_operands_move_in_whole_sectors():
     assert_right(Emulator(traffic=traffic), candidate, shape)
     assert 32 * traffic.sectors.total() == candidate.op.bytes_moved(shape)
     assert traffic.sectors.total() == 16 * traffic.global_requests.total()  # 16 bytes to each lane
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        PAIR | {"tile": (128, 256, 64), "cluster": (2, 1)},
+        PAIR | {"tile": (128, 112, 64)},
+        TURNS | {"tile": (64, 256, 64)},
+    ],
+    ids=str,
+)
+def test_a_k_step_of_four_hgmma_has_at_most_fifty_instructions(nvdisasm, settings, layout):
+    candidate = wgmma(Gemm(bf16, bf16, bf16, layout), stages=4, **settings)
+    loop = sass.main_loop(tools.disassemble(assert_assembles_cleanly(candidate).cubin), "gemm_wgmma", "HGMMA")
+    assert (loop.mix["HGMMA"], loop.mix["R2UR"]) == (4, 0)
+    assert loop.mix.total() <= 50
+
+
+@pytest.mark.parametrize(("shape", "layout"), DENSE, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "epilogue"), [(bf16, Epilogue()), (bf16, Epilogue(bf16, "gelu")), (e4m3, Epilogue(scales="row"))], ids=str
+)
+def test_no_hopper_default_for_the_benchmark_shapes_spills(ptxas, dtype, epilogue, shape, layout):
+    candidate = kernel_for(Gemm(dtype, dtype, bf16, "nt" if dtype == e4m3 else layout, epilogue), [shape], "sm_90a")
+    assert candidate.family.name == "wgmma"
+    assert_assembles_cleanly(candidate)
+
+
+@pytest.mark.parametrize("feature", WGMMA_FEATURES)
+def test_each_wgmma_feature_assembles_cleanly_and_meets_no_bank_conflict(ptxas, feature):
+    op, settings = WGMMA_FEATURES[feature]
+    candidate, traffic = wgmma(op, **settings), Traffic()
+    assert_assembles_cleanly(candidate)
+    assert_right(Emulator(traffic=traffic), candidate, fitted(op, GemmShape(*candidate.config.tile)))
+    assert op.alignment.c < 16 or not traffic.bank_conflicts
+
+
+@pytest.mark.parametrize("tile", [(8, 64, 64), (32, 128, 64), (64, 16, 64)], ids=str)
+@pytest.mark.parametrize("alignment", [2, 16])
+@pytest.mark.parametrize("activation", ["none", "relu"])
+def test_storing_bare_sums_from_registers_does_not_serialise_the_mmas(ptxas, tile, alignment, activation):
+    op = Gemm(epilogue=Epilogue(activation=activation), alignment=Alignment(c=alignment))
+    assert_assembles_cleanly(wgmma(op, tile=tile, swap=tile[0] < 64))

@@ -13,6 +13,7 @@ from ptxgen.plan.manifest import read_manifest
 from ptxgen.plan.operands import run_plan
 from ptxgen.spec.emit import emit
 from ptxgen.verify import Problem
+from tests.kernels.configs import wgmma
 from tests.support import kernel_for
 
 M, N = Symbol("m"), Symbol("n")
@@ -81,3 +82,15 @@ def test_the_manifest_and_the_ptx_are_all_that_a_launcher_needs(device, kernel):
 def test_a_manifest_that_does_not_fit_is_refused(kernel, changes, extra, message):
     with pytest.raises(InputError, match=message):
         read_manifest(kernel.manifest() | changes, kernel.ptx + extra)
+
+
+def test_a_manifest_has_format_2_only_if_a_launcher_of_format_1_could_not_launch_it(kernel):
+    assert kernel.manifest()["format"] == 1
+    op = Gemm(layout="tn").suited_to([SHAPE])
+    hopper = emit("stored", wgmma(op, cluster=(2, 1), splits=2), [SHAPE])
+    stored = json.loads(json.dumps(hopper.manifest()))
+    assert (stored["format"], stored["examples"][0]["symbols"]["sms"]) == (2, 132)
+    plan = read_manifest(stored, hopper.ptx)
+    addresses = {name: 256 * index for index, name in enumerate(plan.tensors)}
+    assert plan.calls(op.sizes(SHAPE), addresses) == hopper.plan.calls(op.sizes(SHAPE), addresses)
+    assert Problem(op, SHAPE).check(Emulator(), plan, hopper.ptx).ok

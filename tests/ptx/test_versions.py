@@ -7,6 +7,7 @@ from ptxgen.ops import Epilogue, Gemm
 from ptxgen.plan import Plan
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import TARGETS, blocks_per_sm, get_target, register_limit, target_for
+from tests.kernels.configs import wgmma
 from tests.support import kernel_for
 
 RELEASED = [(6, minor) for minor in range(2, 6)] + [(major, minor) for major in (7, 8) for minor in range(9)]
@@ -32,6 +33,13 @@ def test_an_empty_kernel_needs_only_its_targets_version(ptxas, target):
 )
 def test_a_gemm_needs_what_its_instructions_need(ptxas, op, stages, version):
     plan = kernel_for(op, [], stages=stages, **SMALL).plan()
+    assert plan.ptx_version == version
+    assert_declares_the_lowest_version(plan)
+
+
+@pytest.mark.parametrize(("settings", "version"), [({}, (8, 0)), ({"splits": 2, "cluster_sum": True}, (8, 1))])
+def test_a_hopper_gemm_needs_what_its_instructions_need(ptxas, settings, version):
+    plan = wgmma(**settings).plan()
     assert plan.ptx_version == version
     assert_declares_the_lowest_version(plan)
 

@@ -6,16 +6,18 @@ from dataclasses import replace
 
 import pytest
 
-from ptxgen.dtypes import bf16, f32
+from ptxgen.dtypes import bf16, e4m3, f32
 from ptxgen.emulator import Emulator
 from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.spec.emit import emit
 from ptxgen.verify import awkward_cases
 from ptxgen.verify.run import run_cases
+from tests.kernels.configs import PAIR, TURNS, wgmma
 from tests.support import SMALL_SPEC, kernel_for, ptxgen, write_spec
 from tests.verify.mutations import each_replaced, each_synchronisation_deleted
 
 BASE = {"tile": (64, 64, 32), "warps": (2, 2), "stages": 3, "prefetch": True, "splits": 1, "band": 2}
+FEW_SLOTS = {"tile": (64, 128, 112), "stages": 5}  # leaves two, for four panels of f32
 
 
 def emitted(op=None, **choices):
@@ -65,6 +67,34 @@ def test_a_wrong_swizzle():
 def test_any_one_dropped_barrier_wait_or_commit(op, choices):
     kernel = emitted(op, **choices)
     assert assert_all_caught(kernel, each_synchronisation_deleted(kernel.ptx), 4) == {"race"}
+
+
+@pytest.mark.parametrize(
+    ("op", "choices"),
+    [
+        pytest.param(None, PAIR | {"tile": (128, 56, 16)}, id="cooperative"),
+        pytest.param(None, TURNS | {"tile": (64, 48, 16), "cluster": (2, 1)}, id="ping-pong with multicast"),
+        pytest.param(None, {"tile": (16, 64, 16), "swap": True, "splits": 2, "cluster_sum": True}, id="cluster sum"),
+        pytest.param(Gemm(out_dtype=f32), FEW_SLOTS, id="fewer slots than panels"),
+        pytest.param(None, {"tile": (64, 8, 16), "splits": 2}, id="partial sums"),
+        pytest.param(Gemm(alignment=Alignment(2, 4, 2)), {"tile": (64, 56, 16)}, id="unaligned"),
+        pytest.param(Gemm(e4m3, e4m3, bf16, "nt"), {"tile": (64, 8, 32)}, id="FP8"),
+    ],
+)
+def test_any_one_dropped_synchronisation_of_a_wgmma_kernel(op, choices):
+    kernel = emit("broken", wgmma(op, **choices), [GemmShape()])
+    assert first_failure(kernel, kernel.ptx) is None
+    assert assert_all_caught(kernel, each_synchronisation_deleted(kernel.ptx), 9) <= {
+        "race",
+        "deadlock",
+        "divergence",
+        "uninitialized",
+    }
+
+
+def test_a_stage_or_a_slot_that_is_handed_back_too_early():
+    kernel = emit("broken", wgmma(Gemm(out_dtype=f32), **FEW_SLOTS), [GemmShape()])
+    assert assert_all_caught(kernel, each_replaced(kernel.ptx, r"(wait_group\S*) 1;", r"\1 2;"), 2) == {"race"}
 
 
 def test_a_wait_that_leaves_one_group_too_many():

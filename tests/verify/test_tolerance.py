@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ptxgen.dtypes import bf16, f16, f32, tf32
+from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.ops.gemm_reference import reference
 from ptxgen.plan.operands import Outcome
@@ -23,6 +23,37 @@ def test_the_bound_passes_truncated_sums_and_fails_one_dropped_instruction(dtype
     assert problem.judge(Outcome({"c": sums[None].astype(out.array_name)}, [])).ok
     dropped = sums - a[:, : 2 * depth] @ b[: 2 * depth]
     assert not problem.judge(Outcome({"c": dropped[None].astype(out.array_name)}, [])).ok
+
+
+def hopper_fp8_sums(a, b, promoted_every):
+    """As Hopper is reported to sum: 32 products and the sum so far, each cut to 14 bits of the largest."""
+    total = sums = np.zeros((len(a), b.shape[1]))
+    for start in range(0, len(b), 32):
+        terms = np.concatenate([a[:, start : start + 32, None] * b[start : start + 32], sums[:, None]], axis=1)
+        unit = 2.0 ** (np.frexp(np.abs(terms).max(axis=1))[1] - 14)
+        sums = np.trunc(terms / unit[:, None]).sum(axis=1) * unit
+        sums.view(np.int64)[...] &= -(1 << 39)
+        if (start + 32) % promoted_every == 0:
+            total, sums = total + sums, np.zeros_like(sums)
+    return (total + sums)[None].astype(np.float32)
+
+
+@pytest.mark.parametrize(("dtype", "k"), [(e4m3, 128), (e4m3, 4096), (e4m3, 28672), (e5m2, 28672)], ids=str)
+def test_the_fp8_bound_passes_promoted_sums_and_fails_a_dropped_instruction_or_no_promotion(dtype, k):
+    problem = Problem(Gemm(dtype, dtype, f32, "nt"), GemmShape(64, 64, k))
+    a, b = (problem.inputs[name][0].astype(np.float64) for name in "ab")
+    promoted = hopper_fp8_sums(a, b, 128)
+    assert problem.judge(Outcome({"c": promoted}, [])).ok
+    assert not problem.judge(Outcome({"c": promoted - np.float32(a[:, :32] @ b[:32])}, [])).ok
+    assert problem.judge(Outcome({"c": hopper_fp8_sums(a, b, k)}, [])).ok == (k == 128)
+
+
+def test_scales_on_numbers_worked_by_hand():
+    op = Gemm(e4m3, e4m3, f32, "nt", Epilogue(f32, alpha=2.0, scales="row"))
+    inputs = {"a": np.ones((2, 2, 1)), "b": np.ones((1, 1, 2)), "bias": np.float32([0.5, 0.25])}
+    inputs |= {"scale_a": np.float32([[1, 2], [3, 4]]), "scale_b": np.float32([[10, 100]])}
+    result = reference(op, GemmShape(2, 2, 1, 2, broadcast_b=True), inputs)
+    assert result.tolist() == [[[20.5, 200.25], [40.5, 400.25]], [[60.5, 600.25], [80.5, 800.25]]]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

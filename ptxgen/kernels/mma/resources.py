@@ -77,8 +77,6 @@ def check_op(op: Gemm, target: Target) -> None:
     if op.a_dtype not in DTYPES:
         hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (op.a_dtype == f32)
         raise ConfigError(f"the mma family takes f16, bf16 or tf32, not {op.a_dtype}{hint}", "dtypes.a")
-    if op.epilogue.scales:
-        raise ConfigError("the mma family has no scales: they are for FP8 operands", "epilogue.scales")
     if op.b_dtype != op.a_dtype:
         raise ConfigError(f"the mma family needs a and b of one dtype, not {op.a_dtype} and {op.b_dtype}", "dtypes.b")
 

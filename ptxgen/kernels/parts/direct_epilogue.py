@@ -41,6 +41,10 @@ class DirectEpilogue:
         for (down, across), run in sums.runs.items():
             start, left = rows[down]
             places = [(start + (across + index) * size, left > across + index) for index in range(len(run))]
+            if size == 2 and (len(run) == 1 or output.tensor.alignment == 2) and not biases:
+                # ptxas pairs lone conversions and puts them where their inputs were made, which would be above the
+                # wait for a wgmma. Adding zero makes the inputs here.
+                run = tuple(value + 0.0 if isinstance(value, Var) else value for value in run)
             if fusion:
                 previous = [value for place, inside in places for value in fusion.previous(place, 1, inside)]
                 run = tuple(fusion.apply_all(run, biases, across, previous))
@@ -48,10 +52,6 @@ class DirectEpilogue:
 
     def _store_run(self, run: tuple[Value, ...], places: list[tuple[Pointer, Value]]) -> None:
         tensor = self._output.tensor
-        if tensor.dtype.size == 2 and (len(run) == 1 or tensor.alignment == 2):
-            # ptxas pairs lone conversions and puts them where their inputs were made, which would be above the wait
-            # for a wgmma. Adding zero makes the inputs here.
-            run = tuple(value + 0.0 if isinstance(value, Var) else value for value in run)
         words = pack_words(run, tensor.dtype)
         elements = [half for word in words for half in unpack(word, tensor.dtype)] if len(words) < len(run) else words
         if len(run) > 1 and tensor.alignment >= len(run) * tensor.dtype.size:

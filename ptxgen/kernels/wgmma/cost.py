@@ -16,6 +16,7 @@ _LOADED_LATENCY = 1200  # from asking TMA to the data, while memory is busy
 _PER_BOX, _PER_ROW, _PER_STEP = 40, 1, 120  # of TMA and its one thread
 _DRAIN, _PER_PANEL, _CLUSTER_START, _EXCHANGE = 150, 80, 300, 600
 _LONE_L2_RATE = 64  # bytes a clock to one SM, when few others draw
+_NARROW_ROW = 0.5  # how much more L2 costs when a request is for less than a line
 _WHOLE_CLUSTERS = 0.9  # the share of the SMs that clusters of more than two blocks can fill
 
 
@@ -63,8 +64,9 @@ def _step_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmSha
     for tile, extent, sharers in zip(needs.stage.tiles, (shape.m, shape.n), config.cluster[::-1], strict=True):
         shared = tile.shared
         copying += shared.panels * (_PER_BOX + _PER_ROW * shared.rows) / sharers
-        fetched += min(tile.extent, extent) * k_bytes / sharers
-    step = overlapped(tensor, reading + (long + short) * k_bytes / SHARED_RATE, fetched / l2_rate)
+        narrowness = 1 + _NARROW_ROW * (shared.panel_width < 128)
+        fetched += min(tile.extent, extent) * k_bytes / sharers * narrowness
+    step = overlapped(tensor, reading + needs.stage.size / SHARED_RATE, fetched / l2_rate)
     # A stage is refilled only after the step that follows its own.
     in_flight = max(config.stages - 1.5, 0.5)
     return overlapped(max(step, _PER_STEP + copying), _LOADED_LATENCY / in_flight)

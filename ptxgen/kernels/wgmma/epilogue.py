@@ -63,6 +63,8 @@ class PanelEpilogue:
     def store(self, sums: Fragment, tile: Tile, biases: Mapping[int, Value]) -> None:
         b, staging, early = self._b, self._staging, self._early
         pieces = [(top, *panel) for panel in staging.panels for top in range(0, sums.rows, _ROWS)]
+        # A group of stores ends with each panel whose slot is used again, and with the last.
+        ends = [*range(len(pieces) - staging.slots), len(pieces) - 1]
         for index, (top, left, width) in enumerate(pieces):
             b.comment(f"Epilogue: rows {top} to {top + _ROWS - 1}, columns {left} to {left + width - 1}")
             results: Results = {}
@@ -72,10 +74,10 @@ class PanelEpilogue:
                 results[down, across] = pack_words(values, staging.dtype)
             slot, writer = index % staging.slots * staging.slot_size, self._writers[width]
             corner = replace(tile, row=tile.row + top, column=tile.column + left)
-            self._await_slot(index, len(pieces))
+            self._await_slot(index, len(pieces), ends)
             writer.write(slot, results)
             if staging.by_tma:
-                self._store_by_tma(writer.panel, self._start + slot, corner)
+                self._store_by_tma(writer.panel, self._start + slot, corner, commit=index in ends)
             else:
                 self._meet()
                 self._rows.store(writer.panel, self._start + slot, corner)
@@ -84,17 +86,17 @@ class PanelEpilogue:
         if self._staging.by_tma:
             tma.wait_until_read(self._b)  # the shared memory goes with the block
 
-    def _await_slot(self, index: int, count: int) -> None:
+    def _await_slot(self, index: int, count: int, ends: list[int]) -> None:
         slots = self._staging.slots
         if not self._staging.by_tma:
             # The barrier of the panel in the other slot has seen to it, if there was one.
             if slots == 1 or (index == 0 and count % slots):
                 self._meet()
         elif index == 0 or index >= slots:
-            tma.wait_until_read(self._b, leaving=slots - 1 if index else 0)
+            tma.wait_until_read(self._b, leaving=sum(index - slots < end < index for end in ends))
             self._meet()
 
-    def _store_by_tma(self, panel: SharedTile, slot: Pointer, corner: Tile) -> None:
+    def _store_by_tma(self, panel: SharedTile, slot: Pointer, corner: Tile, commit: bool) -> None:
         b = self._b
         tma.fence_shared(b)
         self._meet()
@@ -102,7 +104,8 @@ class PanelEpilogue:
         with b.if_(self._leader), b.if_(warp.elect(b)):
             place = corner.column, corner.row, corner.batch
             tma.store(self._maps[panel.columns], place, slot, when=corner.column < whole)
-            tma.commit_stores(b)
+            if commit:
+                tma.commit_stores(b)
         with b.if_(b.size(_cut_at(self._whole), "cut_column") - corner.column < panel.columns):
             self._store_cut_columns(panel, slot, corner, whole)
 

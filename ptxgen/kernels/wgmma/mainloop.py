@@ -29,6 +29,7 @@ class Mainloop:
         same_k: bool,
     ) -> None:
         self._b, self._stage, self._ring, self._depth = b, stage, ring, config.tile[2]
+        self._has_more_tiles = not config.cluster_sum
         self._slices = self._depth * stage.tiles[0].tensor.dtype.size // warpgroup.K_BYTES
         left, right = (1, 0) if config.swap else (0, 1)
         self._operands = [
@@ -57,7 +58,8 @@ class Mainloop:
 
     def finish(self) -> None:
         warpgroup.wait(self._b)
-        self._empty[self._previous].arrive(when=self._releases & self._started)
+        if self._has_more_tiles:
+            self._empty[self._previous].arrive(when=self._releases & self._started)
 
     def skip(self, k_length: Value) -> None:
         """Pass over the stages of a tile that is another consumer's."""

@@ -1,6 +1,6 @@
 """What a config takes of an SM: the stages, the epilogue's staging, the threads and their registers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ptxgen.builder import mbarrier, tma, warp, warpgroup
@@ -17,6 +17,7 @@ PROMOTION_BYTES = 128  # of k, between two additions of FP8 sums into f32
 OTHER_REGISTERS = 24  # that a consumer needs beside its sums, at the least
 _ROOMY = 64  # with this many to spare, the consumers need none of the producer's
 _PANEL_BYTES = 128
+_NARROWEST_BOX = 32  # elements
 _MOST_DIRECT_SUMS = 16  # of one thread; more are worth staging
 
 
@@ -66,9 +67,16 @@ class Resources:
 
 @lru_cache(maxsize=256)
 def stage_of(op: Gemm, tile: tuple[int, int, int]) -> Stage:
-    a, b = operand_tiles(op, tile)
+    a, b = map(_widened, operand_tiles(op, tile))
     a_size, b_size = (ceil_div(each.shared.size, tma.SWIZZLE_PERIOD) * tma.SWIZZLE_PERIOD for each in (a, b))
     return Stage((a, b), (0, a_size), a_size + b_size)
+
+
+def _widened(tile: OperandTile) -> OperandTile:
+    """An odd width of a transposed operand would take many boxes of narrow rows. Loading a little more is cheaper."""
+    if tile.k_major or tile.extent < _NARROWEST_BOX:
+        return tile
+    return replace(tile, extent=ceil_div(tile.extent, _NARROWEST_BOX) * _NARROWEST_BOX)
 
 
 def inbox_size(config: WgmmaConfig) -> int:

@@ -13,7 +13,7 @@ from ptxgen.ops import Gemm
 from ptxgen.ptx.targets import MAX_CLUSTER, Target
 
 _SMALL = 128 * 128  # tiles up to this size may split k, and from half of it they may multicast
-_LARGE_STAGE = 16 << 10  # bytes; a smaller one is made twice as deep, to halve the barriers
+_LARGE_STAGE = 16 << 10  # bytes
 # The sums of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
 _MOST_SUMS = {1: 192, 2: 208, 3: 112}
 _MOST_WITH_VECTORS = 192  # biases and scales take registers too
@@ -61,7 +61,8 @@ def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
 
     tiles = axes.get("tile")
     if not tiles:
-        usual = [(roles, _deepened(op, *sides)) for roles, listed in _USUAL for sides in listed]
+        listed = [(roles, sides) for roles, each in _USUAL for sides in each]
+        usual = [(roles, (*sides, depth)) for roles, sides in listed for depth in _depths(op, sides, axes)]
         configs = [WgmmaConfig(tile, **roles._asdict()) for roles, tile in usual if allowed(roles)]
         if configs := list(filter(roomy, configs)):
             return configs
@@ -80,9 +81,10 @@ def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
     return found
 
 
-def _deepened(op: Gemm, rows: int, columns: int) -> tuple[int, int, int]:
-    row_bytes = 128 if (rows + columns) * 128 >= _LARGE_STAGE else 256
-    return rows, columns, row_bytes // op.a_dtype.size
+def _depths(op: Gemm, sides: tuple[int, int], axes: Axes) -> list[int]:
+    """A small stage is made twice as deep, which halves the barriers, unless many stages may have been asked for."""
+    row_bytes = [128] if sum(sides) * 128 >= _LARGE_STAGE else [128, 256] if "stages" in axes else [256]
+    return [size // op.a_dtype.size for size in row_bytes]
 
 
 def _groupings(base: WgmmaConfig, axes: Axes) -> Iterator[tuple[tuple[int, int], int, bool]]:

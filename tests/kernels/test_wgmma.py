@@ -1,0 +1,207 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ptxgen.builder import Builder
+from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32, u32
+from ptxgen.emulator import Emulator
+from ptxgen.errors import ConfigError, LaunchError
+from ptxgen.kernels import candidates
+from ptxgen.kernels.parts.persistent import Divisor
+from ptxgen.kernels.wgmma.mainloop import Mainloop
+from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.plan import Plan, Symbol, Tensor
+from ptxgen.plan.operands import run_plan
+from ptxgen.ptx.targets import get_target
+from ptxgen.verify import Problem
+from ptxgen.verify.cases import fitted
+from tests.kernels.configs import PAIR, TURNS, WGMMA_FEATURES, wgmma
+from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
+
+
+@pytest.mark.parametrize("feature", WGMMA_FEATURES)
+def test_each_feature_on_awkward_shapes(device, feature):
+    op, settings = WGMMA_FEATURES[feature]
+    assert_right_on_awkward_shapes(device, wgmma(op, **settings))
+
+
+@pytest.mark.parametrize("width", range(8, 257, 8))
+@pytest.mark.parametrize(("layout", "out"), [("nn", bf16), ("nt", f32)], ids=str)
+def test_every_tile_width(device, width, layout, out):
+    candidate = wgmma(Gemm(bf16, bf16, out, layout), tile=(64, width, 32))
+    assert_right(device, candidate, fitted(candidate.op, GemmShape(61, 2 * width - 3, 70)), sms=1)
+
+
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize("depth", [16, 32, 48, 64, 128, 256])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_swizzle_in_every_layout(device, layout, depth, swap):
+    candidate = wgmma(Gemm(layout=layout), tile=(48, 128, depth) if swap else (128, 48, depth), swap=swap)
+    assert_right(device, candidate, fitted(candidate.op, GemmShape(100, 90, 2 * depth + 5)))
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2, 3, 4, 7])
+@pytest.mark.parametrize("settings", [PAIR, TURNS, TURNS | {"cluster": (2, 1)}], ids=str)
+def test_the_ring_carries_over_between_tiles_of_any_length(device, settings, steps):
+    candidate = wgmma(tile=(128, 16, 16), stages=3, **settings)
+    assert_right(device, candidate, fitted(candidate.op, GemmShape(5, 70, 16 * steps)), sms=2)
+
+
+@pytest.mark.parametrize("sms", [0, 1, 3, 5, 2**32 - 1])
+def test_any_count_of_sms_gives_every_tile_once(device, sms):
+    candidate = wgmma(tile=(64, 8, 16), cluster=(1, 2), band=3, **TURNS)
+    assert_right(device, candidate, GemmShape(4 * 64 + 1, 24, 16, 2), sms=sms)
+
+
+def test_a_batch_beyond_any_grid(device):
+    if device.name == "emulator":
+        plan = wgmma().plan()
+        (call,) = plan.calls(Gemm(layout="nt").sizes(GemmShape(8, 8, 8, 70_000)), dict.fromkeys("abc", 0))
+        assert call.grid == (132, 1, 1)
+    assert_right(device, wgmma(tile=(64, 8, 16)), GemmShape(8, 8, 8, 70 if device.name == "emulator" else 70_000))
+
+
+def test_configurations_without_splits_give_the_same_bits_and_splits_repeat(device):
+    op, shape = Gemm(bf16, bf16, f32, "nt", Epilogue(f32, "gelu")), GemmShape(70, 72, 200)
+
+    def bits(sms=None, **settings):
+        return output_of(device, wgmma(op, **settings), Problem(op, shape, sms=sms)).view(np.uint32)
+
+    first = bits()
+    for settings in ({"tile": (128, 24, 16), "cluster": (1, 2)} | PAIR, TURNS, {"tile": (24, 64, 128), "swap": True}):
+        np.testing.assert_array_equal(bits(**settings), first)
+    split = bits(splits=4)
+    assert (split != first).any()
+    np.testing.assert_array_equal(bits(splits=4, sms=3), split)
+    np.testing.assert_array_equal(bits(splits=4, cluster_sum=True), split)
+
+
+def test_what_lies_past_last_k_is_never_used(device):
+    op, shape = Gemm(has_last_k=True), GemmShape(24, 40, 96, 2, last_k=37)
+    problem = Problem(op, shape)
+    problem.inputs["a"][-1, :, 37:] = problem.inputs["b"][-1, 37:] = np.nan
+    np.testing.assert_allclose(output_of(device, wgmma(op), problem), problem.expected, atol=2e-3, rtol=2e-3)
+
+
+def test_fp8_sums_are_promoted(monkeypatch):
+    """With the emulator's sums cut to Hopper's 14 bits, a kernel that left them in the tensor core would fail."""
+    monkeypatch.setattr("ptxgen.emulator.instructions.tensor_core._BEYOND_F32", (1 << 39) - 1)
+    op, shape = Gemm(e4m3, e4m3, f32, "nt"), GemmShape(64, 32, 8192)
+    candidate = wgmma(op, tile=(64, 32, 256))
+    assert_right(Emulator(), candidate, shape)
+    monkeypatch.setattr("ptxgen.kernels.wgmma.kernel.PromotingMainloop", Mainloop)
+    with pytest.raises(AssertionError, match="should be"):
+        assert_right(Emulator(), candidate, shape)
+
+
+@given(st.integers(1, 2**31) | st.integers(1, 300), st.lists(st.integers(0, 2**31), min_size=32, max_size=32))
+def test_division_by_a_reciprocal_is_exact(divisor, numbers):
+    multiples = [number // divisor * divisor for number in numbers[:8]]
+    numbers = np.uint32([*multiples, *(max(0, each - 1) for each in multiples), *numbers[16:]])
+    b = Builder("divide", "sm_80", 32)
+    out, lane = b.tensor(Tensor.dense("out", u32, (2, 32), "output")), b.thread.x
+    number = b.tensor(Tensor.dense("numbers", u32, (32,)))[lane]
+    out[0, lane], out[1, lane] = Divisor.of(b, Symbol("divisor"), "divisor").divide(number)
+    outcome = run_plan(Emulator(), Plan(b.launch(1)), {"divisor": divisor}, {"numbers": numbers})
+    np.testing.assert_array_equal(outcome.outputs["out"], divmod(numbers, divisor))
+
+
+@pytest.mark.parametrize(
+    ("op", "settings", "key", "rule"),
+    [
+        (None, {"tile": (96, 64, 64)}, "tile", "m is at most 256 and a multiple of 64"),
+        (None, PAIR, "tile", "multiple of 128, 64 for each consumer"),
+        (None, {"tile": (64, 100, 64)}, "tile", "n is at most 256 and a multiple of 8"),
+        (None, {"tile": (64, 264, 64)}, "tile", "n is at most 256"),
+        (None, {"tile": (8, 32, 64), "swap": True}, "tile", "n is at most 256 and a multiple of 64"),
+        (Gemm(e4m3, e4m3, bf16, "nt"), {"tile": (64, 64, 48)}, "tile", "multiple of 32 for e4m3"),
+        (None, PAIR | {"tile": (128, 256, 64), "stages": 5}, "tile", "262,224 bytes.* at most 232,448"),
+        (None, PAIR | {"tile": (256, 224, 32)}, "tile", "248 registers.* can have 240"),
+        (Gemm(e4m3, e4m3, bf16, "nt"), PAIR | {"tile": (128, 256, 128)}, "tile", "280 registers"),
+        (None, {"consumers": 3, "tile": (192, 208, 32)}, "tile", "a wgmma 200 wide, not 208"),
+        (None, {"stages": 1}, "stages", "2 stages or more"),
+        (None, {"consumers": 4}, "consumers", "between 1 and 3"),
+        (None, {"pingpong": True}, "pingpong", "takes 2 consumers"),
+        (None, {"tile": (64, 24, 64), "cluster": (2, 1)}, "cluster", "tile of b .* cannot share its 24"),
+        (None, {"cluster": (4, 4)}, "cluster", "at most 8 blocks, not 16"),
+        (None, {"cluster_sum": True}, "cluster_sum", "needs 2 or more"),
+        (None, {"cluster_sum": True, "splits": 9}, "splits", "at most 8 blocks, not 9"),
+        (None, {"cluster_sum": True, "splits": 2, "cluster": (2, 1)}, "cluster_sum", "none for multicast"),
+        (None, TURNS | {"cluster_sum": True, "splits": 2}, "cluster_sum", "cannot take turns"),
+        (None, {"warps": (2, 2)}, "warps", "has no 'warps'"),
+    ],
+)
+def test_a_configuration_that_cannot_work_is_refused_with_its_rule(op, settings, key, rule):
+    with pytest.raises(ConfigError, match=rule) as refusal:
+        wgmma(op, **settings)
+    assert refusal.value.key == f"kernel.{key}"
+
+
+@pytest.mark.parametrize(
+    ("op", "target", "settings", "key", "rule"),
+    [
+        (Gemm(), "sm_90", {"family": "wgmma"}, "target", "needs the target sm_90a, not sm_90"),
+        (Gemm(), "sm_100a", {"pingpong": True}, "target", "needs the target sm_90a"),
+        (Gemm(e4m3, e4m3, bf16, "nt"), "sm_80", {}, "target", "FP8 needs the target sm_90a"),
+        (Gemm(e4m3, e4m3, bf16), "sm_90a", {}, "layout", "e4m3 needs layout nt, not nn"),
+        (Gemm(e4m3, bf16, bf16, "nt"), "sm_90a", {}, "dtypes.b", "not e4m3 and bf16"),
+        (Gemm(tf32, tf32, f32), "sm_90a", {"family": "wgmma"}, "layout", "tf32 needs layout nt"),
+    ],
+)
+def test_an_op_that_no_family_can_compute_is_refused_by_the_nearest(op, target, settings, key, rule):
+    with pytest.raises(ConfigError, match=rule) as refusal:
+        kernel_for(op, [], target, **settings)
+    assert refusal.value.key == key
+
+
+@pytest.mark.parametrize(
+    ("shape", "rule"),
+    [
+        (GemmShape(8, 8, 8, 2, stride_a=2**39), "less than 2\\^40 bytes"),
+        (GemmShape(2**30, 2**30, 8, 2**30), "tiles at most"),
+    ],
+)
+def test_sizes_beyond_tma_or_the_scheduler_are_refused_at_launch(shape, rule):
+    candidate = wgmma()
+    with pytest.raises(LaunchError, match=rule):
+        candidate.plan().check(candidate.op.sizes(shape))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tile": (128, 128, 32)},
+        {"tile": (256, 128, 64)},
+        {"tile": (8, 64, 64)},
+        {"consumers": 3},
+        {"swap": True},
+        {"pingpong": True, "splits": 2},
+        {"cluster": (2, 2)},
+        {"cluster_sum": True},
+        {"stages": 16},
+        {"swap": True, "consumers": 2},
+    ],
+    ids=str,
+)
+def test_what_a_spec_leaves_open_is_fitted_to_the_rest(settings):
+    shape = GemmShape(40, 72, 104)
+    candidate = kernel_for(Gemm(), [shape], "sm_90a", family="wgmma", **settings)
+    assert {key: getattr(candidate.config, key) for key in settings} == settings
+    assert_right(Emulator(), candidate, shape)
+
+
+def test_auto_takes_wgmma_where_it_can_and_fills_the_last_wave():
+    def chosen(op, *sizes, target="sm_90a"):
+        return kernel_for(op, [GemmShape(*sizes)], target)
+
+    linear = Gemm(f16, f16, f16, "nt")
+    assert chosen(linear, 4096, 4096, 4096, target="sm_90").family.name == "mma"
+    assert chosen(Gemm(tf32, tf32, f32), 4096, 4096, 4096).family.name == "mma"
+    assert chosen(linear, 4096, 4096, 4096).config.partners == 2
+    assert chosen(linear, 256, 7168, 2048).config.tile[1] == 112  # 128 tiles, where a width of 128 makes 112
+    assert chosen(linear, 1, 6144, 4096).config.swap
+    assert chosen(linear, 64, 2112, 7168).config.splits > 1
+    assert chosen(linear, 4096, 32768, 512).config.pingpong
+    assert {each.family.name for each in candidates(linear, get_target("sm_90a"), {})} >= {"mma", "wgmma"}
