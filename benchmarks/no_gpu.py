@@ -28,6 +28,14 @@ Row = tuple[str, str, str]  # the measure, its goal, the result
 
 CONFIGS = sorted(Path("configs").glob("*.yaml"))
 ARCHITECTURES = (TARGETS["sm_80"], TARGETS["sm_90"])
+HOPPER = TARGETS["sm_90a"]
+MNEMONICS = {"mma": "HMMA", "wgmma": "HGMMA"}
+HOPPER_KEYS = ("tile", "pingpong", "cluster", "splits")
+HOPPER_LOOPS = [
+    ((128, 256, 64), False, (2, 1), 1),
+    ((128, 112, 64), False, (1, 1), 1),
+    ((64, 256, 64), True, (1, 1), 1),
+]
 MAIN_LOOPS = [
     ((128, 128, 32), (2, 2), 3),
     ((128, 128, 32), (4, 2), 3),
@@ -55,15 +63,16 @@ def assembled(candidate: Candidate) -> tools.Assembly:
     return tools.assemble(candidate.plan().ptx(), candidate.target.name)
 
 
-def instructions_per_hmma(candidate: Candidate) -> float:
-    loop = sass.main_loop(tools.disassemble(assembled(candidate).cubin), "gemm_mma")
+def instructions_per_mma(candidate: Candidate) -> float:
+    name = candidate.family.name
+    loop = sass.main_loop(tools.disassemble(assembled(candidate).cubin), f"gemm_{name}", MNEMONICS[name])
     assert loop is not None
-    return loop.instructions_per("HMMA")
+    return loop.instructions_per(MNEMONICS[name])
 
 
 def bank_conflicts(candidate: Candidate) -> int:
     traffic, plan, outline = Traffic(), candidate.plan(), candidate.outline()
-    shape = GemmShape(*outline.tile[:2], outline.tile[2] * outline.cycle)
+    shape = GemmShape(*outline.tile[:2], outline.tile[2] * outline.cycle * outline.splits)
     assert Problem(candidate.op, shape).check(Emulator(traffic=traffic), plan, plan.ptx()).ok
     return traffic.bank_conflicts.total()
 
@@ -80,11 +89,21 @@ def machine_code() -> Iterator[Row]:
             yield (
                 f"main loop, instructions to an `HMMA`: {name}",
                 "2.0",
-                span(list(pool.map(instructions_per_hmma, kernels))),
+                span(list(pool.map(instructions_per_mma, kernels))),
             )
+        kernels = [
+            choose(Gemm(bf16, bf16, bf16, layout), [GemmShape()], HOPPER, dict(zip(HOPPER_KEYS, each, strict=True)))
+            for layout, each in product(LAYOUTS, HOPPER_LOOPS)
+        ]
+        steps = [4 * each for each in pool.map(instructions_per_mma, kernels)]
+        yield (
+            "`wgmma` consumer loop, instructions to a k step of 4 `HGMMA`",
+            "50",
+            f"{min(steps):.0f} to {max(steps):.0f}",
+        )
         defaults = [
-            choose(Gemm(bf16, bf16, bf16, layout).suited_to([shape]), [shape], target, {"family": "mma"})
-            for (shape, layout), target in product(DENSE, ARCHITECTURES)
+            choose(Gemm(bf16, bf16, bf16, layout).suited_to([shape]), [shape], target, {})
+            for (shape, layout), target in product(DENSE, (*ARCHITECTURES, HOPPER))
         ]
         assemblies = list(pool.map(assembled, defaults))
     faulty = sum(bool(each.notes) or any(entry.stack_bytes for entry in each.entries.values()) for each in assemblies)
@@ -132,7 +151,7 @@ def main(output: Path) -> None:
         "",
         f"Written by `make benchmark` on {machine}, ptxas {tools.ptxas_version()}. None is a GPU timing.",
         "",
-        "Machine code is for bf16 on sm_80 and sm_90. Main loops have 3 stages and prefetch, and their range covers",
+        "Machine code is for bf16 on sm_80, sm_90 and sm_90a. `mma` loops have 3 stages and prefetch. A range covers",
         "the four layouts. The default kernels are those chosen for the shapes in `benchmarks/suite.py`. A time of",
         "`emit` is the median of 11 runs with Python's bytecode cached.",
         "",

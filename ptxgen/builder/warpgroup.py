@@ -26,7 +26,7 @@ class Matrix:
 
 
 def can_multiply(a: DType, b: DType) -> bool:
-    return any({a, b} <= kinds for kinds in ({f16}, {bf16}, {tf32}, {e4m3, e5m2}))
+    return (a in (e4m3, e5m2) and b in (e4m3, e5m2)) or (a in (f16, bf16, tf32) and a == b)
 
 
 def mma(sums: Sequence[Var], a: Matrix, b: Matrix, keep: Value) -> None:

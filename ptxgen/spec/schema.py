@@ -76,7 +76,9 @@ def _shape() -> dict[str, Any]:
 @cache
 def spec_schema() -> Schema:
     settings = {"family": _choice(FAMILY_CHOICES, "A family of kernels, or a kind to choose among.")}
-    settings |= {option.name: _setting(option) for family in FAMILIES.values() for option in fields(family.config)}
+    settings |= {
+        option.name: _setting(option) for family in reversed(FAMILIES.values()) for option in fields(family.config)
+    }
     lists = {key: {"type": "array", "items": setting, "minItems": 1} for key, setting in settings.items()}
     operand = _choice(_INPUT_DTYPES, "Sums are always f32.")
     dtypes = _section({"a": operand, "b": operand, "out": _choice(OUTPUT_DTYPES, "Follows a unless given.")})

@@ -22,7 +22,7 @@ Offset = tuple[int, int]
 Index = TypeVar("Index", int, Value)
 
 _BANK_ROW = 128
-_PERIOD = 8  # rows after which every pattern repeats
+PERIOD = 8  # rows after which every pattern repeats
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Cursor:
     def __init__(self, tile: SharedTile, start: Pointer, row: Value, column: Value, offsets: Iterable[Offset]) -> None:
         self._tile = tile
         self._period = tile.panel_width // tile.element_size * (1 + tile.alternating)
-        phases = dict.fromkeys((down % _PERIOD, across % self._period) for down, across in offsets)
+        phases = dict.fromkeys((down % PERIOD, across % self._period) for down, across in offsets)
         self._bases = {(down, across): start + tile.offset(row + down, column + across) for down, across in phases}
 
     def shifted(self, distance: Value | int) -> "Cursor":
@@ -79,5 +79,5 @@ class Cursor:
 
     def __getitem__(self, offset: Offset) -> Pointer:
         down, across = offset
-        phase = down % _PERIOD, across % self._period
+        phase = down % PERIOD, across % self._period
         return self._bases[phase] + self._tile.offset(down - phase[0], across - phase[1])

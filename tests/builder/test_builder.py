@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from ptxgen.builder import Builder, commit_copies, copy_async, wait_copies, warp
+from ptxgen.builder import Builder, Mbarrier, cluster, commit_copies, copy_async, tma, wait_copies, warp, warpgroup
 from ptxgen.dtypes import bf16, f16, f32, f64, pred, s32, u8, u32, u64
+from ptxgen.emulator import Emulator
 from ptxgen.errors import BuildError, ConfigError
 from ptxgen.plan import Plan, Symbol, Tensor, ceil_div
 from ptxgen.plan.arrays import array_dtype
@@ -171,6 +172,11 @@ def escaped(b):
         (lambda b: b.tensor(Tensor.dense("x", f32, [1, 1]))[0], "has 2 axes"),
         (lambda b: b.size(Symbol("m") * 2), "needs a name"),
         (lambda b: (b.size(Symbol("m")), b.size(Symbol("m", u64))), "two different parameters"),
+        (lambda b: b.shared(8, alignment=24), "power of two"),
+        (lambda b: tma.store(b.constant(u64, 0), [], b.shared(8)), "1 to 5 coordinates"),
+        (lambda b: warp.store_matrices(b.shared(8), [b.thread.x] * 3), "1, 2 or 4 matrices"),
+        (lambda b: cluster.send(b.shared(16), [], Mbarrier.allocate(b)), "from in_block"),
+        (lambda b: warpgroup.mma([b.var(f32, 0)] * 3, *[warpgroup.Matrix(b.thread.x, f16)] * 2, None), "by 6 columns"),
         (lambda b: Builder("a-b", "sm_80", 1), "not a PTX identifier"),
     ],
 )
@@ -185,8 +191,24 @@ def test_a_misuse_raises_where_it_is_written(misuse, message):
         (lambda: Builder("k", "sm_80", 1025), "1 to 1024 threads"),
         (lambda: Builder("k", "sm_75", 32).shared(65537), "65,537 bytes.*65,536"),
         (lambda: commit_copies(Builder("k", "sm_75", 32)), "sm_75 has no cp.async"),
+        (lambda: warpgroup.fence(Builder("k", "sm_90", 128)), "sm_90 has no wgmma"),
+        (lambda: Builder("k", "sm_80", 32).await_earlier_launch(), "sm_80 has no griddepcontrol"),
+        (lambda: Builder("k", "sm_80", 32, cluster=2), "needs sm_90"),
     ],
 )
 def test_what_the_target_lacks_is_refused(misuse, message):
     with pytest.raises(ConfigError, match=message):
         misuse()
+
+
+@pytest.mark.parametrize("waits_first", [True, False])
+def test_a_kernel_that_starts_early_must_wait_and_makes_no_read_only_load(waits_first):
+    b = Builder("early", "sm_90", 32)
+    source, out = b.tensor(Tensor.dense("x", f32, [1])), b.tensor(Tensor.dense("out", f32, [1], "output"))
+    early = None if waits_first else source[0]
+    b.await_earlier_launch()
+    out[0] = source[0] if waits_first else early
+    plan = Plan(b.launch(1))
+    outcome = run_plan(Emulator(), plan, {}, {"x": np.float32([3])})
+    assert (outcome.outputs["out"], [each.kind for each in outcome.findings]) == ([3], ["race"] * (not waits_first))
+    assert (".nc" in plan.ptx()) != waits_first

@@ -228,3 +228,8 @@ def test_a_folder_means_the_specs_directly_in_it(tmp_path, monkeypatch):
     assert [path.name for path in find_specs([])] == ["a.YAML", "b.yml", "c.json"]
     with pytest.raises(InputError, match="holds no"):
         find_specs([tmp_path])
+
+
+def test_scales_without_fp8_are_refused_at_their_line(tmp_path):
+    with pytest.raises(InputError, match=r"spec.yaml:3: scales are for FP8 operands, and a is f16"):
+        load_spec(write_spec(tmp_path, "op: gemm\nepilogue:\n  scales: row\n"))

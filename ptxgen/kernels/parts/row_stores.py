@@ -1,7 +1,6 @@
 """From results staged in shared memory to global memory, in the widest stores that the output allows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 
 from ptxgen.builder import Builder, Pointer, Value
@@ -11,7 +10,7 @@ from ptxgen.kernels.parts.fusion import Fusion
 from ptxgen.kernels.parts.scheduler import Tile
 from ptxgen.ops.gemm import M, N
 from ptxgen.plan import Tensor
-from ptxgen.tiles.shared_tile import Cursor, SharedTile
+from ptxgen.tiles.shared_tile import PERIOD, Cursor, SharedTile
 from ptxgen.tiles.thread_map import ThreadMap
 
 _UNROLLED = 16  # accesses of one thread; more than this go in a loop
@@ -60,13 +59,17 @@ class RowStores:
         first = output.pointer(*layer, tile.batch, first_row, first_column)
         ld = output.stride(len(layer) + 1)
 
-        with self._row_groups(threads, unrolled) as (top, downs):
-            loads = [across + part for across in threads.column_offsets for part in self._parts(vector)]
-            cursor = Cursor(staging, start, row + top, column, product(downs, loads))
+        downs = self._row_group(threads, unrolled)
+        loads = list(
+            product(downs, [across + part for across in threads.column_offsets for part in self._parts(vector)])
+        )
+        # A group of whole periods of the swizzle leaves every address a constant away from the last group's.
+        own = Cursor(staging, start, row, column, loads) if downs.stop % PERIOD == 0 else None
+        with self._group_tops(threads, downs) as top:
+            cursor = own.shifted(top * staging.panel_width) if own else Cursor(staging, start, row + top, column, loads)
+            group, left = output.moved(first, ld, top), rows_left - (top.to(s32) if isinstance(top, Value) else top)
             for down in downs:
-                distance = top + down
-                in_rows = rows_left > (distance.to(s32) if isinstance(distance, Value) else distance)
-                target = output.moved(first, ld, distance)
+                in_rows, target = left > down, output.moved(group, ld, down)
                 for across in threads.column_offsets:
                     inside, destination = in_rows & in_columns[across], target + across * output.dtype.size
                     sources = [cursor[down, across + part] for part in self._parts(vector)]
@@ -78,18 +81,17 @@ class RowStores:
                         values = pack_words(results, output.dtype)
                     destination.store(*values, when=inside)
 
-    @contextmanager
-    def _row_groups(self, threads: ThreadMap, unrolled: int) -> Iterator[tuple[Value | int, range]]:
-        """The passes in groups: the first row of each, and the rows' offsets from it."""
+    def _row_group(self, threads: ThreadMap, unrolled: int) -> range:
+        """The passes that are unrolled together, as their rows' offsets."""
         passes = len(threads.row_offsets)
         most = max(1, unrolled // len(threads.column_offsets))
         height = threads.rows_per_pass * max(count for count in range(1, most + 1) if passes % count == 0)
-        downs = range(0, height, threads.rows_per_pass)
-        if height >= threads.rows:
-            yield 0, downs
-        else:
-            with self._b.range(0, threads.rows, height, name="store_rows") as top:
-                yield top, downs
+        return range(0, height, threads.rows_per_pass)
+
+    def _group_tops(self, threads: ThreadMap, group: range) -> AbstractContextManager[Value | int]:
+        if group.stop >= threads.rows:
+            return nullcontext(0)
+        return self._b.range(0, threads.rows, group.stop, name="store_rows")
 
     def _parts(self, vector: int) -> range:
         """Eight sums for a 16-bit output take two loads."""
