@@ -1,7 +1,7 @@
 """A file's values, the line of each, and what is wrong with them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,10 +58,13 @@ class Document:
             raise DocumentError(self.mistakes)
 
 
-def read_document(path: Path, schema: Schema, spelling: Spelling = str.lower) -> Document:
+def read_document(
+    path: Path, schema: Schema | Callable[[Mapping[str, Any]], Schema], spelling: Spelling = str.lower
+) -> Document:
     """Mistakes against the schema are collected in the result; only a file that cannot be read at all raises.
 
-    `spelling` gives the usual form of a word that should be one of a list.
+    `spelling` gives the usual form of a word that should be one of a list. A schema that depends on a key is a
+    function of the file's top level, as it is written.
     """
     data = read_bytes(path, MAX_BYTES)
     reader = Reader(spelling)
@@ -70,6 +73,8 @@ def read_document(path: Path, schema: Schema, spelling: Spelling = str.lower) ->
         if text.lstrip().startswith("{") and path.suffix.lower() == ".json":
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
         root = yaml.compose(text, yaml.BaseLoader)
+        if callable(schema):
+            schema = schema(Reader(spelling).top_level(root))
         values = None if root is None else reader.read(root, schema, ())
     except (UnicodeDecodeError, yaml.YAMLError, RecursionError, TooLarge) as error:
         raise DocumentError([Mistake(str(path), *_unreadable(error, data))]) from None

@@ -56,6 +56,11 @@ class Reader:
             values[name] = self.read(value, properties.get(name) or others or {}, (*key, name))
         return values
 
+    def top_level(self, root: yaml.Node | None) -> dict[str, str]:
+        """The text of each key that has a plain value."""
+        entries = self._entries(root, fold_case=True, depth=0) if isinstance(root, yaml.MappingNode) else {}
+        return {name: value.value for name, (_, value) in entries.items() if isinstance(value, yaml.ScalarNode)}
+
     def _visit(self, node: yaml.Node, depth: int) -> None:
         self._count += 1
         if depth > MAX_DEPTH:

@@ -8,15 +8,15 @@ from typing import Any
 from ptxgen.emulator import Emulator, Traffic
 from ptxgen.kernels import Candidate
 from ptxgen.kernels.gpus import Gpu, typical_gpu
-from ptxgen.ops import GemmShape
+from ptxgen.ops import Shape
 from ptxgen.plan import Launch, Plan
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import Target, blocks_per_sm
 from ptxgen.spec import Spec
 from ptxgen.verify import Problem
-from ptxgen.verify.cases import fitted
+from ptxgen.verify.cases import one_tile
 
-_MULTIPLIES = ("HMMA", "HGMMA", "QGMMA")
+_MULTIPLIES = ("HMMA", "HGMMA", "QGMMA", "FFMA")
 
 
 @dataclass(frozen=True)
@@ -109,17 +109,17 @@ def _main_loop(listing: str, plan: Plan) -> MainLoop | None:
 def _traffic(candidate: Candidate, plan: Plan, ptx: str) -> Traffic:
     """Of one whole tile, with enough of k to run every loop."""
     outline, traffic = candidate.outline(), Traffic()
-    m, n, k = outline.tile
-    shape = fitted(candidate.op, GemmShape(m, n, k * outline.cycle * outline.splits))
+    shape = one_tile(candidate.op, outline, outline.tile[2] * outline.cycle * outline.splits)
     with Problem(candidate.op, shape).operands(Emulator(traffic=traffic)) as operands:
         operands.run(plan, ptx)
     return traffic
 
 
-def _roofline(candidate: Candidate, shape: GemmShape, gpu: Gpu, registers: int | None) -> Roofline:
+def _roofline(candidate: Candidate, shape: Shape, gpu: Gpu, registers: int | None) -> Roofline:
     moved = candidate.op.bytes_moved(shape)
     rate = gpu.wgmma_rate if candidate.target.has("wgmma") else gpu.mma_rate
-    compute = shape.flops / (gpu.sms * gpu.clock * rate * 2 / candidate.op.a_dtype.size)
+    rate = rate * 2 // candidate.op.a_dtype.size if candidate.family.tensor_core else gpu.fma_rate
+    compute = shape.flops / (gpu.sms * gpu.clock * rate)
     memory = moved / gpu.bandwidth
     bound, estimate = "compute" if compute > memory else "memory", candidate.estimate(shape, gpu, registers)
     return Roofline(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ptxgen.files import markdown_text
 from ptxgen.inspection.report import Entry, Report, Roofline
 from ptxgen.kernels.family import setting_text
-from ptxgen.ops import GemmShape
+from ptxgen.ops.op import shape_text
 from ptxgen.ptx.tools import ptxas_version
 
 _UNKNOWN = "not known"
@@ -66,4 +66,4 @@ def _resources(entry: Entry) -> str:
 def _roofline(roofline: Roofline) -> str:
     bound = f"{roofline.flops_per_byte:,.0f} FLOP a byte, {roofline.bound}-bound on {roofline.gpu}"
     times = f"floor {roofline.floor_ms:.3g} ms, estimate {roofline.estimated_ms:.3g} ms"
-    return f"{GemmShape(**roofline.shape)}: {bound}; {times}"
+    return f"{shape_text(roofline.shape)}: {bound}; {times}"

@@ -3,28 +3,33 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from importlib import import_module
 from typing import Any
 
 from ptxgen.errors import ConfigError, suggest
-from ptxgen.kernels.family import Axes, Candidate, Family
+from ptxgen.kernels.family import Axes, Candidate, Family, expected_form
 from ptxgen.kernels.gpus import typical_gpu
 from ptxgen.kernels.mma import MMA
 from ptxgen.kernels.wgmma import WGMMA
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import Target
 
 FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MMA, WGMMA)}
-FAMILY_CHOICES = ("auto", "scalar", "tensor_core", *FAMILIES)
+KINDS = ("auto", "scalar", "tensor_core")
+FAMILY_CHOICES = (*KINDS, *FAMILIES)
 
 
-def candidates(op: Gemm, target: Target, axes: Axes) -> list[Candidate]:
+def families_of(op: str) -> dict[str, Family[Any]]:
+    """By name. `FAMILIES` are those of `gemm`; another op's are in the package named for it, loaded when asked for."""
+    return FAMILIES if op == "gemm" else import_module(f"ptxgen.kernels.{op}").FAMILIES
+
+
+def candidates(op: Op, target: Target, axes: Axes) -> list[Candidate]:
     """Every config that can work, with the keys of `axes` limited to their values. Raises if there is none."""
     found: dict[Candidate, None] = {}
     refusals = []
     for family in _able_families(op, target, axes):
-        keys = [each.name for each in fields(family.config)]
-        own = {key: [tuple(v) if isinstance(v, list) else v for v in axes[key]] for key in keys if key in axes}
-        for config in family.space(op, target, own):
+        for config in family.space(op, target, _own_axes(family, axes)):
             try:
                 family.check(op, config, target)
             except ConfigError as refusal:
@@ -39,7 +44,7 @@ def candidates(op: Gemm, target: Target, axes: Axes) -> list[Candidate]:
     return list(found)
 
 
-def choose(op: Gemm, shapes: Sequence[GemmShape], target: Target, fixed: Mapping[str, Any]) -> Candidate:
+def choose(op: Op, shapes: Sequence[Shape], target: Target, fixed: Mapping[str, Any]) -> Candidate:
     """The candidate with the settings `fixed` that the cost model likes best over `shapes`. Nothing is timed."""
     gpu = typical_gpu(target)
     options = candidates(op, target, {key: [value] for key, value in fixed.items()})
@@ -47,36 +52,59 @@ def choose(op: Gemm, shapes: Sequence[GemmShape], target: Target, fixed: Mapping
     return min(options, key=lambda each: round(sum(math.log(each.estimate(shape, gpu)) for shape in shapes), 9))
 
 
-def _able_families(op: Gemm, target: Target, axes: Axes) -> list[Family[Any]]:
+def _own_axes(family: Family[Any], axes: Axes) -> Axes:
+    """Without the values that are of another family's form: its tile may be one number, or three."""
+    own = {}
+    for option in fields(family.config):
+        if option.name in axes:
+            values = (tuple(value) if isinstance(value, list) else value for value in axes[option.name])
+            own[option.name] = [value for value in values if _length(value) == _length(option.default)]
+    return own
+
+
+def _length(value: object) -> int | None:
+    return len(value) if isinstance(value, tuple) else None
+
+
+def _able_families(op: Op, target: Target, axes: Axes) -> list[Family[Any]]:
     """Those that can compute the op and have all the keys. If there is none, the one that came nearest says why."""
     able, refusals = [], []
-    for family in _families(axes.get("family", ["auto"])):
-        keys = [each.name for each in fields(family.config)]
-        unknown = [key for key in axes if key not in (*keys, "family")]
+    for family in _families(op, axes.get("family", ["auto"])):
+        misfits = _misfits(family, axes)
         try:
             family.check_op(op, target)
         except ConfigError as refusal:
-            refusals.append((len(unknown), refusal.key == "dtypes.a", refusal))
+            refusals.append((refusal.key == "dtypes.a", len(misfits), refusal))
             continue
-        if unknown:
-            message = f"the {family.name} family has no '{unknown[0]}'; {suggest(unknown[0], keys)}"
-            refusals.append((len(unknown), False, ConfigError(message, f"kernel.{unknown[0]}")))
-        else:
-            able.append(family)
+        refusals += [(False, len(misfits), misfit) for misfit in misfits[:1]]
+        able += [family] * (not misfits)
     if not able:
         raise min(refusals, key=lambda each: each[:2])[2]
     return able
 
 
-def _families(choices: Sequence[str]) -> list[Family[Any]]:
+def _misfits(family: Family[Any], axes: Axes) -> list[ConfigError]:
+    options, own = {each.name: each for each in fields(family.config)}, _own_axes(family, axes)
+    found = []
+    for key in (key for key in axes if key != "family" and not own.get(key)):
+        if key not in options:
+            message = f"the {family.name} family has no '{key}'" + (f"; {suggest(key, options)}" if options else "")
+        else:
+            message = f"the {key} of the {family.name} family is {expected_form(options[key].default)}"
+        found.append(ConfigError(message, f"kernel.{key}"))
+    return found
+
+
+def _families(op: Op, choices: Sequence[str]) -> list[Family[Any]]:
+    families = families_of(op.name)
     for choice in choices:
-        if choice not in FAMILY_CHOICES:
-            raise ConfigError(f"unknown family {choice!r}; {suggest(choice, FAMILY_CHOICES)}", "kernel.family")
+        if choice not in (known := (*KINDS, *families)):
+            raise ConfigError(f"unknown family {choice!r}; {suggest(choice, known)}", "kernel.family")
     chosen = [
         family
-        for family in FAMILIES.values()
+        for family in families.values()
         if {"auto", family.name, "tensor_core" if family.tensor_core else "scalar"} & set(choices)
     ]
     if not chosen:
-        raise ConfigError(f"this version has no scalar family; it has {', '.join(FAMILIES)}", "kernel.family")
+        raise ConfigError(f"{op.name} has no {choices[0]} family; it has {', '.join(families)}", "kernel.family")
     return chosen

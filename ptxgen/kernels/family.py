@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from ptxgen.errors import ConfigError
 from ptxgen.kernels.gpus import Gpu
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops import Op, Shape
 from ptxgen.plan import Plan
 from ptxgen.ptx.targets import Target
 
@@ -41,27 +41,33 @@ class Outline:
     patch: tuple[int, int] | None = None  # if blocks are persistent: the tiles, down and across, that a cluster takes
 
 
+def _any_op(op: Op, target: Target) -> None:
+    """For a family that refuses none."""
+
+
 @dataclass(frozen=True)
 class Family(Generic[Config]):
+    """Its functions take the op and the shape of one kind."""
+
     name: str
     tensor_core: bool
     config: type[Config]
     # Both raise a ConfigError with the rule that is broken. `check` is all of `plan`'s refusals without its work.
-    check: Callable[[Gemm, Config, Target], None]
-    plan: Callable[[Gemm, Config, Target], Plan]
-    space: Callable[[Gemm, Target, Axes], Iterator[Config]]
-    outline: Callable[[Gemm, Config], Outline]
+    check: Callable[[Any, Config, Target], None]
+    plan: Callable[[Any, Config, Target], Plan]
+    space: Callable[[Any, Target, Axes], Iterator[Config]]
+    outline: Callable[[Any, Config], Outline]
     # Seconds on a GPU, given the registers that ptxas used where they are known.
-    estimate: Callable[[Gemm, Config, Target, GemmShape, Gpu, int | None], float]
+    estimate: Callable[[Any, Config, Target, Any, Gpu, int | None], float]
     # The refusals of `check` that no config escapes.
-    check_op: Callable[[Gemm, Target], None] = lambda op, target: None
+    check_op: Callable[[Any, Target], None] = _any_op
 
 
 @dataclass(frozen=True)
 class Candidate:
     """One way to compute an op on a target."""
 
-    op: Gemm
+    op: Any  # an Op, of the family's kind
     family: Family[Any]
     config: Any
     target: Target
@@ -72,7 +78,7 @@ class Candidate:
     def outline(self) -> Outline:
         return self.family.outline(self.op, self.config)
 
-    def estimate(self, shape: GemmShape, gpu: Gpu, registers: int | None = None) -> float:
+    def estimate(self, shape: Shape, gpu: Gpu, registers: int | None = None) -> float:
         return self.family.estimate(self.op, self.config, self.target, shape, gpu, registers)
 
     def settings(self) -> dict[str, Any]:
@@ -86,3 +92,9 @@ class Candidate:
 
 def setting_text(value: object) -> str:
     return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value).lower()
+
+
+def expected_form(default: object) -> str:
+    if not isinstance(default, tuple):
+        return f"one number, such as {default}"
+    return f"{len(default)} numbers, such as {list(default)} or {setting_text(default)}"

@@ -14,11 +14,12 @@ class Gpu:
     bandwidth: float  # bytes a second
     l2_size: int
     wgmma_rate: int = 4096
+    fma_rate: int = 256  # FLOP in f32
 
 
 _BY_CAPABILITY = {
-    (7, 5): Gpu("T4", 40, 1.59e9, 1024, 320e9, 4 << 20),
-    (8, 0): Gpu("A100 80GB", 108, 1.41e9, 2048, 2039e9, 40 << 20),
+    (7, 5): Gpu("T4", 40, 1.59e9, 1024, 320e9, 4 << 20, fma_rate=128),
+    (8, 0): Gpu("A100 80GB", 108, 1.41e9, 2048, 2039e9, 40 << 20, fma_rate=128),
     (8, 6): Gpu("RTX 3090", 82, 1.695e9, 512, 936e9, 6 << 20),
     (8, 7): Gpu("Jetson AGX Orin", 16, 1.3e9, 2048, 205e9, 4 << 20),
     (8, 9): Gpu("RTX 4090", 128, 2.52e9, 512, 1008e9, 72 << 20),

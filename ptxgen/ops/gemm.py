@@ -1,20 +1,24 @@
 """`c = activation(alpha * a @ b + beta * c + bias)`, batched, with f32 sums."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ptxgen.dtypes import DType, bf16, f16, f32, tf32, u64
 from ptxgen.errors import ConfigError
+from ptxgen.ops.op import MAX_EXTENT as MAX_EXTENT
+from ptxgen.ops.op import Shape, truncation_allowance
 from ptxgen.plan import Dim, Requirement, Symbol, Tensor, maximum, minimum
 from ptxgen.plan.tensor import WIDEST_ACCESS
+
+if TYPE_CHECKING:
+    from ptxgen.plan.arrays import Array
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 ACTIVATIONS = ("none", "relu", "gelu", "silu")
 SCALES = ("tensor", "row")
 OUTPUT_DTYPES = (f32, f16, bf16)
-# Leaves room to round up to a whole tile in 32-bit signed arithmetic.
-MAX_EXTENT = 2**31 - 2**16
 
 _FP8_ERROR = 0.008
 
@@ -23,7 +27,7 @@ ALPHA, BETA = Symbol("alpha", f32), Symbol("beta", f32)
 
 
 @dataclass(frozen=True)
-class GemmShape:
+class GemmShape(Shape):
     """One problem. Strides and offsets are in elements; a stride that is not given leaves no padding."""
 
     m: int = 1024
@@ -47,18 +51,16 @@ class GemmShape:
         return {"a": self.a_offset, "b": self.b_offset, "c": self.out_offset}
 
     @property
+    def outputs(self) -> int:
+        return self.batch * self.m * self.n
+
+    @property
     def flops(self) -> int:
         skipped = self.k - self.last_k if self.batch and self.last_k is not None else 0
         return 2 * self.m * self.n * (self.batch * self.k - skipped)
 
-    def to_dict(self) -> dict[str, int | bool]:
-        """As a spec writes it."""
-        values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
-        return {name: value for name, (value, default) in values.items() if name in ("m", "n", "k") or value != default}
-
-    def __str__(self) -> str:
-        extras = (f"{name}={str(value).lower()}" for name, value in list(self.to_dict().items())[3:])
-        return " ".join([f"{self.m}x{self.n}x{self.k}", *extras])
+    def tiles(self, rows: int, columns: int) -> int:
+        return self.batch * super().tiles(rows, columns)
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,14 @@ class Alignment:
     b: int = WIDEST_ACCESS
     c: int = WIDEST_ACCESS
 
+    def __str__(self) -> str:
+        return f"Pointers and strides are multiples of {self.a} bytes for a, {self.b} for b and {self.c} for c."
+
 
 @dataclass(frozen=True)
 class Gemm:
+    name: ClassVar[str] = "gemm"
+
     a_dtype: DType = f16
     b_dtype: DType = f16
     out_dtype: DType = f16
@@ -156,7 +163,6 @@ class Gemm:
         return rules
 
     def sizes(self, shape: GemmShape) -> dict[str, int | float]:
-        """The value of every run-time symbol for one problem."""
         sizes = {"batch": shape.batch, "m": shape.m, "n": shape.n, "k": shape.k}
         for tensor in (self.a, self.b, self.c):
             rows, length, ld = (str(dim) for dim in storage(tensor))
@@ -171,7 +177,6 @@ class Gemm:
         return {**sizes, **{name: value for name, value in scalars.items() if value is not None}}
 
     def suited_to(self, shapes: Iterable[GemmShape]) -> "Gemm":
-        """This op with the strongest assumptions that all of `shapes` meet."""
         alignment = dict.fromkeys("abc", WIDEST_ACCESS)
         has_last_k = False
         for shape in shapes:
@@ -184,7 +189,6 @@ class Gemm:
         return replace(self, alignment=Alignment(**alignment), has_last_k=has_last_k)
 
     def bytes_moved(self, shape: GemmShape) -> int:
-        """The least traffic to device memory: each operand once."""
         inputs = shape.batch * shape.m * shape.k * self.a_dtype.size
         inputs += (1 if shape.broadcast_b else shape.batch) * shape.k * shape.n * self.b_dtype.size
         return inputs + shape.batch * shape.m * shape.n * self.out_dtype.size * (2 if self.epilogue.beta else 1)
@@ -192,21 +196,45 @@ class Gemm:
     def tolerance(self, shape: GemmShape) -> float:
         """The largest `|actual - reference| / max(1, |reference|)` that passes, for inputs within [-1, 1].
 
-        A tensor core truncates the running sum once or twice per instruction. The sum grows as the root of k and
-        the number of instructions as k, so past k = 512 the allowance grows as k to the power 1.5. The worst of
-        many elements is worse, so for a large output it starts to grow sooner.
-
         FP8 products are summed in 14 bits, 128 at a time. The errors of those short sums add up as the root of k.
         """
         plain, fused = {f32: (2e-5, 4e-5), f16: (0.002, 0.002), bf16: (0.008, 0.012)}[self.out_dtype]
-        depth = shape.k * (2 if self.a_dtype == tf32 else 1) / 512
-        scale = max(1.0, abs(self.epilogue.alpha or 1.0))
-        onset = 1.0 if shape.batch * shape.m * shape.n <= 2**17 else 0.5
+        depth, scale = shape.k * (2 if self.a_dtype == tf32 else 1), max(1.0, abs(self.epilogue.alpha or 1.0))
         # alpha magnifies the sum's error, but not the output's rounding.
-        summing = 2e-5 * (scale - 1) * min(1.0, depth) + 8e-5 * scale * max(0.0, math.pow(depth, 1.5) - onset)
+        summing = 2e-5 * (scale - 1) * min(1.0, depth / 512) + scale * truncation_allowance(depth, shape.outputs)
         if self.a_dtype.bits == 8:
             summing += _FP8_ERROR * scale * math.sqrt(shape.k / 128)
         return (plain if self.epilogue.is_plain else fused) + summing
+
+    def spec_keys(self) -> dict[str, Any]:
+        given = vars(self.epilogue) | {"bias": self.epilogue.bias and self.epilogue.bias.name}
+        return {
+            "dtypes": {"a": self.a_dtype.name, "b": self.b_dtype.name, "out": self.out_dtype.name},
+            "layout": self.layout,
+            "epilogue": {key: value for key, value in given.items() if value is not None},
+        }
+
+    def description(self) -> list[str]:
+        epilogue = self.epilogue
+        factors = ["alpha"] * (epilogue.alpha is not None) + [scale.name for scale in self.scales]
+        terms = [" * ".join([*factors, "a @ b"])]
+        terms += ["beta * c"] * (epilogue.beta is not None) + ["bias"] * (epilogue.bias is not None)
+        total = " + ".join(terms)
+        return [
+            f"c = {total}" if epilogue.activation == "none" else f"c = {epilogue.activation}({total})",
+            f"a {self.a_dtype}, b {self.b_dtype}, c {self.out_dtype}, layout {self.layout}, f32 sums",
+            str(self.alignment),
+        ]
+
+    def inputs(self, shape: GemmShape, seed: int) -> "dict[str, Array]":
+        from ptxgen.ops.gemm_reference import random_inputs
+
+        return random_inputs(self, shape, seed)
+
+    def expected(self, shape: GemmShape, inputs: "Mapping[str, Array]") -> "dict[str, Array]":
+        from ptxgen.ops.gemm_reference import reference
+
+        return {"c": reference(self, shape, inputs)}
 
 
 def storage(matrix: Tensor) -> tuple[Dim, Dim, Dim]:

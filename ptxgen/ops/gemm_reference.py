@@ -16,13 +16,13 @@ def random_inputs(op: Gemm, shape: GemmShape, seed: int) -> dict[str, Array]:
     generator = np.random.default_rng(seed)
     sizes = op.sizes(shape)
     read = [tensor for tensor in op.tensors if tensor.name != "c" or op.epilogue.beta]
-    inputs = {tensor.name: _uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in read}
+    inputs = {tensor.name: uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in read}
     for scale in op.scales:  # a small one would hide errors in the sum
         inputs[scale.name] = inputs[scale.name] * np.float32(0.2) + np.float32(0.75)
     return inputs
 
 
-def _uniform(generator: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+def uniform(generator: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     values = generator.random(shape, np.float32) * 2 - 1
     if dtype == tf32:  # exact in tf32, so that the bound is on the kernel and not on the format
         values.view(np.uint32)[...] &= 0xFFFFE000

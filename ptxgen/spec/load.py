@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ptxgen.documents import Document, DocumentError, read_document
-from ptxgen.documents.values import Key
-from ptxgen.dtypes import DTYPES, bf16, f32, tf32
-from ptxgen.errors import ConfigError, InputError
+from ptxgen.documents import DocumentError, read_document
+from ptxgen.errors import InputError
 from ptxgen.files import file_stem
-from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import overlap, storage
-from ptxgen.plan import evaluate
 from ptxgen.ptx.targets import TARGETS
-from ptxgen.spec.schema import SPEC_FORMAT, spec_schema, spelling
+from ptxgen.spec.keys import MAX_OUTPUTS as MAX_OUTPUTS
+from ptxgen.spec.keys import sound, sound_settings
+from ptxgen.spec.ops import keys_of
+from ptxgen.spec.schema import SPEC_FORMAT, op_of, spec_schema, spelling
 from ptxgen.spec.spec import Spec
 
 SPEC_SUFFIXES = (".yaml", ".yml", ".json")
-MAX_OUTPUTS = 2**40  # far more than any GPU holds, and few enough tiles for a grid
 MAX_CANDIDATES = 10_000
 
 
@@ -68,28 +63,20 @@ def load_specs(
 
 def load_spec(path: Path | str, check: Callable[[Spec], object] | None = None) -> Spec:
     """`check`, such as `Spec.choose`, may raise mistakes that depend on the target. They are reported with the rest."""
-    document = read_document(Path(path), spec_schema(), spelling)
+    document = read_document(Path(path), lambda top: spec_schema(op_of(top)), spelling)
     if not isinstance(document.values, dict):
         document.raise_mistakes()
 
-    def sound(key: str, default: Any) -> Any:
-        return document.values.get(key, default) if document.is_sound(key) else default
-
-    def sound_settings(section: str) -> dict[str, Any]:
-        given = document.values.get(section)
-        return {key: given[key] for key in given if document.is_sound(section, key)} if isinstance(given, dict) else {}
-
-    if (version := sound("format", SPEC_FORMAT)) > SPEC_FORMAT:
+    if (version := sound(document, "format", SPEC_FORMAT)) > SPEC_FORMAT:
         message = f"this spec has format {version}, and this ptxgen reads up to {SPEC_FORMAT}; upgrade ptxgen"
         raise DocumentError([document.mistake(("format",), message)])
-    op = _op(document, sound("dtypes", {}), sound("layout", "nn"), sound_settings("epilogue"))
-    shapes = _shapes(document, op)
-    tune = sound_settings("tune")
+    op, listed = keys_of(op_of(document.values)).read(document)
+    shapes, tune = tuple(dict.fromkeys(listed)), sound_settings(document, "tune")
     if (count := math.prod(map(len, tune.values()))) > MAX_CANDIDATES:
         document.blame(("tune",), f"the lists make {count:,} combinations; the limit is {MAX_CANDIDATES:,}")
         tune = {}
-    name, target = sound("name", document.path.stem), TARGETS.get(sound("target", ""))
-    spec = Spec(name, op.suited_to(shapes), shapes, target, sound_settings("kernel"), tune, document)
+    name, target = sound(document, "name", document.path.stem), TARGETS.get(sound(document, "target", ""))
+    spec = Spec(name, op.suited_to(shapes), shapes, target, sound_settings(document, "kernel"), tune, document)
     if check and all(document.is_sound(key) for key in ("op", "target", "dtypes")):
         try:
             check(spec)
@@ -97,55 +84,3 @@ def load_spec(path: Path | str, check: Callable[[Spec], object] | None = None) -
             document.mistakes += error.mistakes
     document.raise_mistakes()
     return spec
-
-
-def _op(document: Document, dtypes: str | dict[str, str], layout: str, epilogue: dict[str, Any]) -> Gemm:
-    named = {"a": dtypes} if isinstance(dtypes, str) else dtypes
-    a = DTYPES[named.get("a", "f16")]
-    usual_out = f32 if a == tf32 else bf16 if a.bits == 8 else a
-    b, out = DTYPES[named.get("b", a.name)], DTYPES[named.get("out", usual_out.name)]
-    bias = DTYPES.get(epilogue.get("bias", "none"))
-    given = replace(Epilogue(**epilogue), bias=bias)
-    try:
-        return Gemm(a, b, out, layout, given)
-    except ConfigError as refusal:  # the schema has seen to all but the scales
-        if document.is_sound("dtypes"):
-            document.blame(tuple(refusal.key.split(".")), str(refusal))
-        return Gemm(a, b, out, layout, replace(given, scales=None))
-
-
-def _shapes(document: Document, op: Gemm) -> tuple[GemmShape, ...]:
-    given = document.values.get("shape", {})
-    listed = (
-        [(("shape", index), each) for index, each in enumerate(given)]
-        if isinstance(given, list)
-        else [(("shape",), given)]
-    )
-    shapes = []
-    for key, values in listed:
-        if document.is_sound(*key) and document.is_sound("layout"):
-            _check_shape(document, key, op, GemmShape(**values))
-            shapes += [GemmShape(**values)] * document.is_sound(*key)
-    return tuple(dict.fromkeys(shapes)) or (GemmShape(),)
-
-
-def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> None:
-    if shape.last_k is not None and shape.last_k > shape.k:
-        document.blame((*key, "last_k"), f"last_k is {shape.last_k}, but can be at most k, {shape.k}")
-    if shape.broadcast_b and shape.stride_b:
-        document.blame((*key, "stride_b"), "broadcast_b means a stride_b of 0; give one or the other")
-    if shape.batch * shape.m * shape.n > MAX_OUTPUTS:
-        document.blame(
-            key, f"the output has {shape.batch * shape.m * shape.n:,} elements; the limit is {MAX_OUTPUTS:,}"
-        )
-    sizes = op.sizes(shape)
-    for tensor in (op.a, op.b, op.c):
-        _, length, ld = (str(dim) for dim in storage(tensor))
-        stride = f"stride_{tensor.name}"
-        if sizes[ld] < sizes[length]:
-            row = f"a row of {tensor.name} has {length} = {sizes[length]} elements"
-            document.blame((*key, ld), f"{ld} is {sizes[ld]}, but in layout {op.layout} {row}")
-        elif evaluate(overlap(tensor), sizes) > 0 and (sizes[stride] or tensor.name == "c"):
-            document.blame((*key, stride), f"with a {stride} of {sizes[stride]}, the batches of {tensor.name} overlap")
-        elif sizes[stride] * shape.batch >= 2**60:
-            document.blame(key, f"{tensor.name} would span more than a 64-bit address can reach")

@@ -10,15 +10,15 @@ from ptxgen.documents import Document, DocumentError
 from ptxgen.errors import ConfigError
 from ptxgen.kernels import Candidate, candidates, choose
 from ptxgen.kernels.family import setting_text
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target
 
 
 @dataclass(frozen=True)
 class Spec:
     name: str
-    op: Gemm  # assumes only what all the shapes allow
-    shapes: tuple[GemmShape, ...]
+    op: Op  # assumes only what all the shapes allow
+    shapes: tuple[Shape, ...]
     target: Target | None
     kernel: Mapping[str, Any]
     tune: Mapping[str, list[Any]]
@@ -37,7 +37,7 @@ class Spec:
                 self._chosen[target] = choose(self.op, self.shapes, target, self.kernel)
         return self._chosen[target]
 
-    def search_space(self, shape: GemmShape, target: Target) -> list[Candidate]:
+    def search_space(self, shape: Shape, target: Target) -> list[Candidate]:
         """The candidates for one shape, which may assume all that this shape allows."""
         with self._placing_refusals(tuning=True):
             return candidates(self.op.suited_to([shape]), target, self._axes)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ptxgen.cuda import CudaDevice
 from ptxgen.documents import DocumentError
-from ptxgen.ops import GemmShape
+from ptxgen.ops import Shape
 from ptxgen.plan.device import Device
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target, target_for
 from ptxgen.spec import Spec
@@ -56,7 +56,7 @@ def tuning_target(spec: Spec, device: Device, target: Target | None = None) -> T
 def check_tunable(spec: Spec, device: Device, target: Target) -> None:
     for shape in spec.shapes:
         first = spec.search_space(shape, target)[0]
-        reason = None if shape.batch * shape.m * shape.n else "its output is empty"
+        reason = None if shape.outputs else "its output is empty"
         if isinstance(device, CudaDevice):
             reason = reason or does_not_fit(first.op, first.op.tensors, shape, device)
         if reason:
@@ -90,7 +90,7 @@ def tune_spec(
 
 
 def _search(
-    spec: Spec, shape: GemmShape, target: Target, runner: Runner, limits: Limits, progress: Progress
+    spec: Spec, shape: Shape, target: Target, runner: Runner, limits: Limits, progress: Progress
 ) -> Iterator[Trial]:
     """Yields each trial, and again if confirming it changes it."""
     started, trials = time.monotonic(), []

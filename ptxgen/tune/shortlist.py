@@ -9,7 +9,7 @@ from dataclasses import replace
 from ptxgen.errors import ToolError
 from ptxgen.kernels import Candidate
 from ptxgen.kernels.gpus import Gpu
-from ptxgen.ops import GemmShape
+from ptxgen.ops import Shape
 from ptxgen.plan.manifest import code_hash
 from ptxgen.ptx import tools
 from ptxgen.spec.emit import Emitted, emit
@@ -18,7 +18,7 @@ from ptxgen.tune.trial import Trial
 _ALIKE = 2  # candidates of one tile that are tried before those of the other tiles have had a turn
 
 
-def shortlist(candidates: Sequence[Candidate], shape: GemmShape, gpu: Gpu, budget: int) -> list[Candidate]:
+def shortlist(candidates: Sequence[Candidate], shape: Shape, gpu: Gpu, budget: int) -> list[Candidate]:
     """The cost model's favourites, varied so that a bias of the model cannot spend the whole budget."""
     seen: Counter[tuple[int, int, int]] = Counter()
 
@@ -31,7 +31,7 @@ def shortlist(candidates: Sequence[Candidate], shape: GemmShape, gpu: Gpu, budge
 
 
 def prepared(
-    name: str, candidates: Sequence[Candidate], shape: GemmShape, arch: str
+    name: str, candidates: Sequence[Candidate], shape: Shape, arch: str
 ) -> Generator[tuple[Emitted, Trial], None, None]:
     """Each candidate's PTX and what ptxas says of it. ptxas runs ahead on the other cores."""
     workers = min(os.cpu_count() or 1, 16)
@@ -47,7 +47,7 @@ def prepared(
         pool.shutdown(cancel_futures=True)
 
 
-def _prepare(name: str, candidate: Candidate, shape: GemmShape, arch: str) -> tuple[Emitted, Trial]:
+def _prepare(name: str, candidate: Candidate, shape: Shape, arch: str) -> tuple[Emitted, Trial]:
     kernel = emit(name, candidate, [shape])
     trial = Trial(candidate, shape, code_hash(kernel.plan.ptx()), kernel.plan.shared)
     if tools.find_tool("ptxas") is None:

@@ -16,7 +16,7 @@ import yaml
 from ptxgen import __version__
 from ptxgen.errors import InputError
 from ptxgen.files import file_stem, printable, write_files
-from ptxgen.ops import GemmShape
+from ptxgen.ops import Shape
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.emit import full_spec
 from ptxgen.tune.tables import csv_table, markdown_table
@@ -93,7 +93,7 @@ def read_records(path: Path) -> list[dict[str, Any]]:
     return records
 
 
-def _label(shape: GemmShape) -> str:
+def _label(shape: Shape) -> str:
     m, n, k, *others = shape.to_dict().items()
     label = f"{m[1]}x{n[1]}x{k[1]}"
     return f"{label}-{hashlib.sha256(str(shape).encode()).hexdigest()[:8]}" if others else label

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ptxgen.kernels import Candidate
-from ptxgen.ops import GemmShape
+from ptxgen.ops import Shape
 
 # verified: right on every case that was run. unverified: ranked by estimate, and not among the leaders that were run.
 # refused: ptxas, the driver or the GPU would not take it.
@@ -14,7 +14,7 @@ Status = Literal["verified", "unverified", "wrong", "refused", "crashed"]
 @dataclass(frozen=True)
 class Trial:
     candidate: Candidate
-    shape: GemmShape
+    shape: Shape
     code_hash: str
     shared: int
     status: Status = "unverified"
@@ -43,7 +43,7 @@ def ranked(trials: list[Trial]) -> list[Trial]:
 
 @dataclass(frozen=True)
 class Standings:
-    shape: GemmShape
+    shape: Shape
     trials: list[Trial]  # ranked
 
     @property

@@ -7,8 +7,7 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
-from ptxgen.ops import Gemm, GemmShape
-from ptxgen.ops.gemm_reference import random_inputs, reference
+from ptxgen.ops import Op, Shape
 from ptxgen.plan import Plan
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Device, Finding
@@ -36,15 +35,20 @@ class Verdict:
 
 
 class Problem:
-    def __init__(self, op: Gemm, shape: GemmShape, seed: int = 0, sms: int | None = None) -> None:
+    def __init__(self, op: Op, shape: Shape, seed: int = 0, sms: int | None = None) -> None:
         self.op, self.shape, self.sizes = op, shape, op.sizes(shape)
         if sms is not None:
             self.sizes[SMS.name] = sms
-        self.inputs = random_inputs(op, shape, seed)
+        self.inputs = op.inputs(shape, seed)
 
     @cached_property
+    def outputs(self) -> dict[str, Array]:
+        return self.op.expected(self.shape, self.inputs)
+
+    @property
     def expected(self) -> Array:
-        return reference(self.op, self.shape, self.inputs)
+        """The first output, which for most ops is the only one."""
+        return next(iter(self.outputs.values()))
 
     def operands(self, device: Device) -> Operands:
         return Operands(device, self.op.tensors, self.sizes, self.inputs, self.shape.offsets)
@@ -54,12 +58,16 @@ class Problem:
             return self.judge(operands.run(plan, ptx))
 
     def judge(self, outcome: Outcome) -> Verdict:
-        actual, expected = outcome.outputs["c"], self.expected
+        verdicts = [self._judge(outcome, name) for name in self.outputs]
+        return max(verdicts, key=lambda verdict: math.inf if verdict.max_error is None else verdict.max_error)
+
+    def _judge(self, outcome: Outcome, name: str) -> Verdict:
+        actual, expected = outcome.outputs[name], self.outputs[name]
         error, at = scaled_error(actual, expected)
         worst = ""
         if expected.size:
             index = tuple(int(each) for each in np.unravel_index(at, expected.shape))
-            worst = f"c{list(index)} is {float(actual[index]):.7g} and should be {expected[index]:.7g}"
+            worst = f"{name}{list(index)} is {float(actual[index]):.7g} and should be {expected[index]:.7g}"
         return Verdict(error if math.isfinite(error) else None, self.op.tolerance(self.shape), outcome.findings, worst)
 
 

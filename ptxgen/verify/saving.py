@@ -33,8 +33,8 @@ def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str) -> str | Non
     buffers: dict[str, Any] = {}
     for name, layout in layouts.items():
         tensor = layout.tensor
-        if name in problem.inputs or (name == "c" and layout.size > layout.payload):
-            image = _image(layout, problem.inputs.get(name), padding=0 if name == "c" else POISON)
+        if name in problem.inputs or (name in problem.outputs and layout.size > layout.payload):
+            image = _image(layout, problem.inputs.get(name), padding=0 if name in problem.outputs else POISON)
             files[f"{name}.npy"] = npy_bytes(image.view(npy_dtype(tensor.dtype)).reshape(_saved_shape(layout)))
             buffers[name] = {"file": f"{name}.npy"}
         else:
@@ -44,23 +44,24 @@ def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str) -> str | Non
             }
     files["launch.yaml"] = launch_text("kernel.ptx", buffers, calls)
 
-    # The output's padding starts as zeros and is expected to stay so.
-    output = layouts["c"]
-    expected = np.zeros(output.size // output.dtype.itemsize)
-    steps = [stride // output.dtype.itemsize * expected.itemsize for stride in output.strides]
-    if problem.expected.size:
-        np.lib.stride_tricks.as_strided(expected[problem.shape.out_offset :], output.shape, steps)[...] = (
-            problem.expected
-        )
-    files["c.expected.npy"] = npy_bytes(expected.reshape(_saved_shape(output)))
-    check = {
-        "file": "c.expected.npy",
-        "dtype": output.tensor.dtype.name,
-        "tolerance": problem.op.tolerance(problem.shape),
-    }
-    files["expect.yaml"] = yaml.safe_dump({"outputs": {"c": check}}, sort_keys=False, default_flow_style=None)
+    checks = {}
+    for name, values in problem.outputs.items():
+        files[f"{name}.expected.npy"] = npy_bytes(_expected(layouts[name], values))
+        dtype, tolerance = layouts[name].tensor.dtype.name, problem.op.tolerance(problem.shape)
+        checks[name] = {"file": f"{name}.expected.npy", "dtype": dtype, "tolerance": tolerance}
+    files["expect.yaml"] = yaml.safe_dump({"outputs": checks}, sort_keys=False, default_flow_style=None)
     write_files({folder / name: content for name, content in files.items()})
     return None
+
+
+def _expected(output: Layout, values: Array) -> Array:
+    """The output's padding starts as zeros and is expected to stay so."""
+    size = output.dtype.itemsize
+    expected = np.zeros(output.size // size)
+    if values.size:
+        steps = [stride // size * expected.itemsize for stride in output.strides]
+        np.lib.stride_tricks.as_strided(expected[output.start // size :], output.shape, steps)[...] = values
+    return expected.reshape(_saved_shape(output))
 
 
 def _saved_shape(layout: Layout) -> list[int]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from ptxgen.cuda import CudaDevice
 from ptxgen.emulator.global_memory import MAX_RESIDENT, MAX_SPAN, PAGE
 from ptxgen.kernels.family import Outline
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops import Op, Shape
 from ptxgen.plan import Tensor, ceil_div
 from ptxgen.plan.device import Device
 from ptxgen.plan.placement import Layout
 from ptxgen.spec.emit import Emitted
-from ptxgen.verify.cases import Case, awkward_cases, fitted
+from ptxgen.verify.cases import Case, awkward_cases, one_tile
 
 DEFAULT_EFFORT = 4.0
 # Nominal seconds, so that the same shapes run on every machine: for an instruction of a wave of 128 warps, for each
@@ -25,17 +25,17 @@ _MOST_REFERENCE_ELEMENTS = 2**31  # 16 GiB of float64 on the host
 @dataclass(frozen=True)
 class Selection:
     cases: list[Case]
-    skipped: dict[GemmShape, str]  # with the reason
+    skipped: dict[Shape, str]  # with the reason
 
 
 def select_cases(kernel: Emitted, device: Device, effort: float = DEFAULT_EFFORT) -> Selection:
     """The emulator takes the spec's shapes in order, as far as about `effort` seconds go."""
     op, outline, tensors = kernel.candidate.op, kernel.candidate.outline(), kernel.plan.tensors.values()
-    on_gpu, cases, skipped = isinstance(device, CudaDevice), dict[GemmShape, Case](), {}
+    on_gpu, cases, skipped = isinstance(device, CudaDevice), dict[Shape, Case](), {}
 
-    def take(purpose: str, shape: GemmShape) -> str | None:
+    def take(purpose: str, shape: Shape) -> str | None:
         nonlocal effort
-        seconds = 0.0 if on_gpu or shape in cases else _emulated_seconds(outline, shape)
+        seconds = 0.0 if on_gpu or shape in cases else _emulated_seconds(op, outline, shape)
         if reason := does_not_fit(op, tensors, shape, device):
             return reason
         if seconds > effort:
@@ -48,15 +48,14 @@ def select_cases(kernel: Emitted, device: Device, effort: float = DEFAULT_EFFORT
         if reason := take("the spec's shape", shape):
             skipped[shape] = reason
     for shape in skipped:
-        one_tile = GemmShape(min(shape.m, outline.tile[0]), min(shape.n, outline.tile[1]), shape.k)
-        take("one tile with the spec's whole k", fitted(op, one_tile))
+        take("one tile with the spec's whole k", one_tile(op, outline, shape.k, shape))
     return Selection([*cases.values(), *awkward_cases(op, outline, far=not on_gpu)], skipped)
 
 
-def does_not_fit(op: Gemm, tensors: Iterable[Tensor], shape: GemmShape, device: Device) -> str | None:
+def does_not_fit(op: Op, tensors: Iterable[Tensor], shape: Shape, device: Device) -> str | None:
     """Why the device or the host has no room for a shape, if that is so."""
     layouts = [Layout(tensor, op.sizes(shape), shape.offsets.get(tensor.name, 0)) for tensor in tensors]
-    if _elements(shape) > _MOST_REFERENCE_ELEMENTS:
+    if _elements(op, shape) > _MOST_REFERENCE_ELEMENTS:
         return "its float64 reference would not fit the host"
     if isinstance(device, CudaDevice):
         needed = sum(layout.size for layout in layouts)
@@ -68,14 +67,15 @@ def does_not_fit(op: Gemm, tensors: Iterable[Tensor], shape: GemmShape, device: 
     return None
 
 
-def _elements(shape: GemmShape) -> int:
-    return shape.batch * (shape.m * shape.k + shape.k * shape.n + shape.m * shape.n)
+def _elements(op: Op, shape: Shape) -> int:
+    return sum(math.prod(Layout(tensor, op.sizes(shape)).shape) for tensor in op.tensors)
 
 
-def _emulated_seconds(outline: Outline, shape: GemmShape) -> float:
+def _emulated_seconds(op: Op, outline: Outline, shape: Shape) -> float:
     m, n, k = outline.tile
-    warps = ceil_div(shape.m, m) * ceil_div(shape.n, n) * shape.batch * outline.splits * outline.threads // 32
+    warps = shape.tiles(m, n) * outline.splits * outline.threads // 32
     instructions = ceil_div(shape.k, k * outline.splits) * outline.instructions + _SETUP
     return (
-        instructions * (ceil_div(warps, _WAVE) * _PER_INSTRUCTION + warps * _PER_WARP) + _elements(shape) * _PER_ELEMENT
+        instructions * (ceil_div(warps, _WAVE) * _PER_INSTRUCTION + warps * _PER_WARP)
+        + _elements(op, shape) * _PER_ELEMENT
     )

@@ -1,0 +1,68 @@
+"""Shapes at which GEMM kernels go wrong, fitted to a kernel's tile and to the alignment that it assumes."""
+
+from dataclasses import replace
+from typing import Any
+
+from ptxgen.kernels.family import Outline
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops.gemm import storage
+from ptxgen.plan import ceil_div
+from ptxgen.verify.case import FAR, Case
+
+
+def fitted(op: Gemm, shape: GemmShape, padding: int = 0) -> GemmShape:
+    """`shape` with rows padded to the op's alignment, and `padding` aligned steps more between and before them.
+
+    Some padding makes every pointer and stride no more aligned than the kernel may assume.
+    """
+    sizes, changes = op.sizes(shape), dict[str, Any]()
+    for tensor, offset in ((op.a, "a_offset"), (op.b, "b_offset"), (op.c, "out_offset")):
+        rows, length, ld = (str(dim) for dim in storage(tensor))
+        vector = tensor.alignment // tensor.dtype.size
+        steps = ceil_div(int(sizes[length]), vector)
+        stride = (steps + padding | bool(padding)) * vector
+        changes[ld] = None if stride == sizes[length] else stride
+        changes[offset] = padding * vector
+        if padding and sizes[f"stride_{tensor.name}"]:
+            changes[f"stride_{tensor.name}"] = int(sizes[rows]) * stride + padding * vector
+    return replace(shape, **changes)
+
+
+def awkward_cases(op: Gemm, outline: Outline, far: bool) -> list[Case]:
+    (m, n, k), splits = outline.tile, outline.splits
+    # A 1 for alpha or a 0 for beta would hide their being ignored.
+    alpha, beta = op.epilogue.alpha, op.epilogue.beta
+    scaled = replace(op.epilogue, alpha=None if alpha is None else -0.75, beta=None if beta is None else 0.5)
+    op = replace(op, epilogue=scaled)
+    long_k = (outline.cycle * splits - 1) * k + 3
+    last_k = k + 1 if op.has_last_k else None
+    shapes = {
+        "ragged in m, n and k, round the ring": fitted(
+            op, GemmShape(m + 3, n + 5, long_k) if splits <= 4 else GemmShape(m - 1, n - 3, long_k)
+        ),
+        "exactly one tile": fitted(op, GemmShape(m, n, k * splits if splits <= 4 else k)),
+        "one element": fitted(op, GemmShape(1, 1, 1)),
+        "batched, padded and offset": fitted(op, GemmShape(m // 2 + 1, n - 8, 2 * k + 9, 3, last_k=last_k), padding=1),
+        "one b for every batch": fitted(op, GemmShape(9, n // 2 + 3, k - 1, 2, broadcast_b=True)),
+        "more than a band of tiles": fitted(op, GemmShape((min(outline.band, 16) + 1) * m - 7, n + 1, 17)),
+        "nothing to sum": fitted(op, GemmShape(3, 7, 0)),
+        "an empty output": fitted(op, GemmShape(0, 7, 3)),
+    }
+    if far:
+        shapes["offsets past 2^31 elements"] = GemmShape(3, 5, 7, 2, lda=FAR, ldb=FAR, ldc=FAR)
+    cases = [Case(purpose, op, shape) for purpose, shape in shapes.items()]
+    if outline.patch:
+        # Three patches each way, the last ones hanging over the edge, on two clusters.
+        down, across = outline.patch
+        rows, columns, sms = 2 * down * m + 5, 2 * across * n + 3, 2 * down * across
+        many = GemmShape(rows, n + 3, 2 * k * splits + 1), GemmShape(5, columns, k - 3, 3, last_k=last_k and 0)
+        cases += [Case("several tiles to a block", op, fitted(op, shape), sms) for shape in many]
+    if beta is not None:
+        unread = replace(op, epilogue=replace(scaled, beta=0.0))
+        cases.append(Case("beta 0, with NaN in c", unread, fitted(op, GemmShape(17, 19, k + 1))))
+    return cases
+
+
+def one_tile(op: Gemm, outline: Outline, k: int, like: GemmShape | None) -> GemmShape:
+    m, n, _ = outline.tile
+    return fitted(op, GemmShape(min(like.m, m), min(like.n, n), k) if like else GemmShape(m, n, k))
