@@ -35,6 +35,10 @@ class Mbarrier:
         space = "shared::cta" if self.place.space == "shared" else self.place.space
         emit(self.place.base.code, f"mbarrier.arrive.{space}.b64", "_", self.place.operand, when=when)
 
+    def arrive_after_copies(self) -> None:
+        """Arrive once all of this thread's `copy_async` so far have landed."""
+        emit(self.place.base.code, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", self.place.operand)
+
     def arrive_expecting(self, size: Value | int) -> None:
         """Arrive, and hold the phase open until copies have brought `size` more bytes."""
         opcode = "mbarrier.arrive.expect_tx.shared::cta.b64"

@@ -93,6 +93,7 @@ class Alignment:
 @dataclass(frozen=True)
 class Gemm:
     name: ClassVar[str] = "gemm"
+    picks_rows: ClassVar[bool] = False  # the rows of a and c come from a list
 
     a_dtype: DType = f16
     b_dtype: DType = f16

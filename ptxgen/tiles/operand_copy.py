@@ -7,6 +7,7 @@ from functools import cache, partial
 from ptxgen.builder import Builder, Pointer, Value, copy_async
 from ptxgen.dtypes import b16, b32, pred, s32, u32, u64
 from ptxgen.plan import Tensor
+from ptxgen.tiles.picks import Picks
 from ptxgen.tiles.shared_tile import Cursor, SharedTile
 from ptxgen.tiles.thread_map import ThreadMap
 
@@ -59,16 +60,29 @@ class OperandCopy:
     the end of k has to count bytes. In the others, a vector cut by the edge in m or n is copied whole: the rest of
     it is the row's padding, and reaches only sums that are never stored. The last step always counts bytes, so
     nothing is read beyond the operand.
+
+    With `picks`, `outer` is a place in that list of rows. `team` is this thread's number and the count of those that
+    copy, if not the whole block does.
     """
 
     def __init__(
-        self, b: Builder, tile: OperandTile, start: Pointer, stages: int, batch: Value, outer: Value, k: Value | int
+        self,
+        b: Builder,
+        tile: OperandTile,
+        start: Pointer,
+        stages: int,
+        batch: Value,
+        outer: Value,
+        k: Value | int,
+        picks: Picks | None = None,
+        team: tuple[Value, int] | None = None,
     ) -> None:
         self.asynchronous = tile.is_asynchronous(stages)
         self._b, self._tile = b, tile
         self._size, self._width = tile.tensor.dtype.size, tile.tensor.alignment
-        self._map = tile.thread_map(b.threads)
-        row, column = self._map.position(b.thread.x)
+        thread, threads = team or (b.thread.x, b.threads)
+        self._map = tile.thread_map(threads)
+        row, column = self._map.position(thread)
         self._cursor = Cursor(tile.shared, start, row, column, self._map.offsets)
         self._active = {down: self._map.takes_part(row, down) for down in self._map.row_offsets}
 
@@ -76,9 +90,12 @@ class OperandCopy:
         self._ld = view.narrow_stride(tile.outer_axis if tile.k_major else tile.k_axis)
         own_outer, self._own_k = (row, column) if tile.k_major else (column, row)
         indices = outer + own_outer, self._own_k + k
-        self._first = view.pointer(batch, *(indices if tile.k_axis == 2 else indices[::-1]))
+        first = (0 if picks else indices[0], indices[1])
+        self._first = view.pointer(batch, *(first if tile.k_axis == 2 else first[::-1]))
         self._position = b.var(u64, self._first.base)
-        self._outer_left = view.extent(tile.outer_axis).to(s32) - indices[0].to(s32)
+        self._outer_left = (picks.end if picks else view.extent(tile.outer_axis)).to(s32) - indices[0].to(s32)
+        picked = picks.load(indices[0], self._map.row_offsets) if picks else {}
+        self._picked = {down: b.mul_wide(self._ld, each) * self._size for down, each in picked.items()}
 
     def whole_step(self, stage: Value | int, ahead: int = 0) -> list[Piece]:
         """The copies of a step that k does not end in, `ahead` steps on, into the stage at byte `stage`."""
@@ -104,6 +121,8 @@ class OperandCopy:
 
         @cache
         def row(down: int) -> Pointer:
+            if self._picked:
+                return replace(self._first, base=self._position + self._picked[down])
             base = self._b.mad_wide(self._ld, down * self._size, self._position) if down else self._position
             return replace(self._first, base=base)
 

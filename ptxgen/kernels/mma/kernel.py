@@ -6,7 +6,7 @@ from ptxgen.kernels.mma.mainloop import MmaMainloop
 from ptxgen.kernels.mma.resources import check, resources
 from ptxgen.kernels.parts.epilogue import StagedEpilogue
 from ptxgen.kernels.parts.repack import operand_tiles, repack_launches
-from ptxgen.kernels.parts.scheduler import Raster, SplitK
+from ptxgen.kernels.parts.scheduler import Raster, Scheduler, SplitK
 from ptxgen.kernels.parts.split_k import partial_sums, reduce_splits
 from ptxgen.ops import Gemm
 from ptxgen.plan import Launch, Plan, Tensor
@@ -14,11 +14,17 @@ from ptxgen.ptx.targets import MAX_THREADS, Target
 
 
 def mma_gemm(
-    op: Gemm, config: MmaConfig, target: Target, scheduler: Raster, output: Tensor, fused: Gemm | None
+    op: Gemm,
+    config: MmaConfig,
+    target: Target,
+    scheduler: Scheduler,
+    output: Tensor,
+    fused: Gemm | None,
+    name: str = "gemm_mma",
 ) -> Launch:
     # Left to itself, ptxas may spill to fit in one more block. No later GPU holds fewer than MAX_THREADS.
     resident = min(resources(op, config).resident_blocks(target, config.threads), MAX_THREADS // config.threads)
-    b = Builder("gemm_mma", target, config.threads, resident)
+    b = Builder(name, target, config.threads, resident)
     lhs, rhs = operand_tiles(op, config.tile, config.repack)
     for operand in (lhs, rhs):  # first among the parameters
         b.tensor(operand.tensor)

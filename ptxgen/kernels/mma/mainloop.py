@@ -44,7 +44,7 @@ class MmaMainloop:
 
         b.comment("Addresses for the copies into shared memory")
         self._copies = [
-            OperandCopy(b, lhs, lhs_start, config.stages, tile.batch, tile.row, tile.k_start),
+            OperandCopy(b, lhs, lhs_start, config.stages, tile.batch, tile.row, tile.k_start, tile.picks),
             OperandCopy(b, rhs, rhs_start, config.stages, tile.batch, tile.column, tile.k_start),
         ]
         self._asynchronous = any(copy.asynchronous for copy in self._copies)

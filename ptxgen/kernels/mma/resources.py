@@ -54,6 +54,8 @@ def resources(op: Gemm, config: MmaConfig) -> Resources:
         if not tile.is_asynchronous(config.stages):
             slow_copies += count
             others += min(count * max(1, width // 4), 32)
+        if op.picks_rows and tile.k_axis == 2:  # an address to each row
+            others += 2 * len(tile.thread_map(config.threads).row_offsets) + 4
         if op.a_dtype.size == 4 and not tile.k_major:  # loads of single words need more addresses
             others += 4
     return Resources(shared, tile_registers, tile_registers + others, copies, slow_copies)

@@ -7,8 +7,9 @@ from ptxgen.builder.memory import pack_words
 from ptxgen.builder.values import unpack
 from ptxgen.dtypes import s32
 from ptxgen.kernels.parts.fusion import Fusion
+from ptxgen.kernels.parts.output_rows import OutputRows
 from ptxgen.kernels.parts.scheduler import Tile
-from ptxgen.ops.gemm import Gemm, M, N
+from ptxgen.ops.gemm import Gemm, N
 from ptxgen.plan import Tensor, ceil_div
 from ptxgen.tiles.fragment import Fragment
 
@@ -29,17 +30,12 @@ class DirectEpilogue:
         row, column = tile.row + sums.row, tile.column + sums.column
         # Scratch is read back in whole vectors, so its padding is written too.
         vector = output.tensor.alignment // size if output.tensor.role == "scratch" else 1
-        rows_left = b.size(M).to(s32) - row.to(s32)
         columns_left = b.size(ceil_div(N, vector) * vector, "padded_n").to(s32) - column.to(s32)
-        layer = () if tile.split is None else (tile.split,)
-        first, ld = output.pointer(*layer, tile.batch, row, column), output.stride(len(layer) + 1)
-        # A row past the edge has no columns.
-        rows = {
-            down: (output.moved(first, ld, down), b.select(rows_left > down, columns_left, 0))
-            for down in sums.row_offsets
-        }
+        rows = OutputRows(b, output, tile, row, column)
+        starts = rows.pointers(sums.row_offsets)
+        lefts = {down: b.select(rows.left > down, columns_left, 0) for down in starts}  # a row past the edge has none
         for (down, across), run in sums.runs.items():
-            start, left = rows[down]
+            start, left = starts[down], lefts[down]
             places = [(start + (across + index) * size, left > across + index) for index in range(len(run))]
             if size == 2 and (len(run) == 1 or output.tensor.alignment == 2) and not biases:
                 # ptxas pairs lone conversions and puts them where their inputs were made, which would be above the

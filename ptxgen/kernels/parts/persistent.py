@@ -60,10 +60,14 @@ class Persistent:
         return ceil_div(M, self.tile[0] * self.cluster[0]), ceil_div(N, self.tile[1] * self.cluster[1])
 
     @property
+    def _batches(self) -> Dim:
+        return BATCH
+
+    @property
     def _pieces(self) -> Dim:
         down, across = self._patches
         # Limited at each product, so that none passes 64 bits before the requirement is checked.
-        return minimum(minimum(down * across, 2 * _MOST_PIECES) * BATCH, 2 * _MOST_PIECES) * self.splits
+        return minimum(minimum(down * across, 2 * _MOST_PIECES) * self._batches, 2 * _MOST_PIECES) * self.splits
 
     @property
     def _stride(self) -> Dim:
@@ -98,9 +102,13 @@ class Persistent:
         is_last = top + b.size(height, "band_height") > b.size(down, "patch_rows")
         heights = Divisor.of(b, height, "band_height").unless(is_last, Divisor.of(b, last_height, "last_band_height"))
         column, row = heights.divide(within)
-        corner = [top + row, column]
-        for axis, place in enumerate(self.place(b)):
-            if self.cluster[axis] > 1:
-                corner[axis] = corner[axis] * self.cluster[axis] + place
-        tile = Tile(batch, corner[0] * self.tile[0], corner[1] * self.tile[1], 0, batch_k(b, self.op, batch))
+        tile = Tile(batch, *self._corner(b, top + row, column), 0, batch_k(b, self.op, batch))
         return tile if self.splits == 1 else split_of(b, tile, piece % self.splits, self.splits, self.tile[2])
+
+    def _corner(self, b: Builder, row: Value, column: Value) -> tuple[Value, Value]:
+        """Of this block's tile in the patch at that row and column."""
+        down, across = (
+            (patch * blocks + place if blocks > 1 else patch) * side
+            for patch, blocks, place, side in zip((row, column), self.cluster, self.place(b), self.tile, strict=False)
+        )
+        return down, across

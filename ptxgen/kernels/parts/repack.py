@@ -6,7 +6,7 @@ from functools import lru_cache
 from ptxgen.builder import Value
 from ptxgen.dtypes import b16, b32, u8, u32
 from ptxgen.kernels.parts.elementwise import helper_builder, vector_grid, vector_position
-from ptxgen.ops.gemm import BATCH, Gemm, storage
+from ptxgen.ops.gemm import Gemm, storage
 from ptxgen.plan import Dim, Launch, Tensor, ceil_div, maximum, minimum
 from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.ptx.targets import Target
@@ -37,8 +37,8 @@ def repack_launches(op: Gemm, target: Target, overlapped: bool = False) -> list[
 def repack(operand: Tensor, target: Target, overlapped: bool = False) -> Launch:
     b = helper_builder(f"gemm_repack_{operand.name}", target, overlapped)
     source, copy = b.tensor(operand), b.tensor(repacked(operand))
-    (rows, length, _), size = storage(operand), operand.dtype.size
-    batches, vector = minimum(BATCH, maximum(minimum(operand.strides[0], 1) * BATCH, 1)), WIDEST_ACCESS // size
+    (rows, length, _), size, count = storage(operand), operand.dtype.size, operand.shape[0]
+    batches, vector = minimum(count, maximum(minimum(operand.strides[0], 1) * count, 1)), WIDEST_ACCESS // size
     batch, row, column = vector_position(b, batches, rows, length, vector)
 
     b.comment("Copy one vector, with zeros past the end of the row")

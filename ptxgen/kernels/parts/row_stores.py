@@ -7,8 +7,9 @@ from ptxgen.builder import Builder, Pointer, Value
 from ptxgen.builder.memory import pack_words
 from ptxgen.dtypes import b16, b32, f32, s32
 from ptxgen.kernels.parts.fusion import Fusion
+from ptxgen.kernels.parts.output_rows import OutputRows
 from ptxgen.kernels.parts.scheduler import Tile
-from ptxgen.ops.gemm import M, N
+from ptxgen.ops.gemm import N
 from ptxgen.plan import Tensor
 from ptxgen.tiles.shared_tile import PERIOD, Cursor, SharedTile
 from ptxgen.tiles.thread_map import ThreadMap
@@ -17,7 +18,7 @@ _UNROLLED = 16  # accesses of one thread; more than this go in a loop
 
 
 class RowStores:
-    """Made by `threads` threads, of which this is number `thread`. A split tile goes to its own layer of `output`.
+    """Made by `threads` threads, of which this is number `thread`.
 
     With `late`, sums are staged and the fusion is applied here, where the old output can be read in whole rows too.
     """
@@ -49,15 +50,13 @@ class RowStores:
         b, output = self._b, self._output
         threads = ThreadMap.widest(staging.rows, staging.columns, vector, self._threads)
         row, column = threads.position(self._thread)
-        first_row, first_column = tile.row + row, tile.column + column
-        rows_left = (b.size(M).to(s32) - tile.row.to(s32)).min(staging.rows) - row.to(s32)
+        first_column = tile.column + column
+        rows = OutputRows(b, output, tile, tile.row + row, first_column)
+        rows_left = rows.left.min(staging.rows - row.to(s32))
         in_columns = {across: first_column + across < b.size(N) for across in threads.column_offsets}
         late = self._late
         columns = [across + index for across in threads.column_offsets for index in range(vector)]
         biases = late.biases(first_column, columns) if late else {}
-        layer = () if tile.split is None else (tile.split,)
-        first = output.pointer(*layer, tile.batch, first_row, first_column)
-        ld = output.stride(len(layer) + 1)
 
         downs = self._row_group(threads, unrolled)
         loads = list(
@@ -67,9 +66,9 @@ class RowStores:
         own = Cursor(staging, start, row, column, loads) if downs.stop % PERIOD == 0 else None
         with self._group_tops(threads, downs) as top:
             cursor = own.shifted(top * staging.panel_width) if own else Cursor(staging, start, row + top, column, loads)
-            group, left = output.moved(first, ld, top), rows_left - (top.to(s32) if isinstance(top, Value) else top)
-            for down in downs:
-                in_rows, target = left > down, output.moved(group, ld, down)
+            left = rows_left - (top.to(s32) if isinstance(top, Value) else top)
+            for down, target in rows.pointers(downs, top).items():
+                in_rows = left > down
                 for across in threads.column_offsets:
                     inside, destination = in_rows & in_columns[across], target + across * output.dtype.size
                     sources = [cursor[down, across + part] for part in self._parts(vector)]

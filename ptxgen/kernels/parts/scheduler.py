@@ -1,14 +1,16 @@
 """Which part of the problem a block works on."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 from ptxgen.builder import Builder, Value
 from ptxgen.dtypes import s32, u32
 from ptxgen.ops.gemm import BATCH, LAST_K, Gemm, K, M, N
 from ptxgen.plan import Dim, ceil_div, maximum
 from ptxgen.ptx.targets import MAX_GRID
+from ptxgen.tiles.picks import Picks
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,16 @@ class Tile:
     k_start: Value | int
     k_length: Value  # an s32; zero or less when there is nothing to sum
     split: Value | None = None
+    picks: Picks | None = None  # if `row` is a place in a list of rows
+
+
+class Scheduler(Protocol):
+    """Gives each block one tile."""
+
+    @property
+    def grid(self) -> Dim | Sequence[Dim]: ...
+
+    def tiles(self, b: Builder) -> AbstractContextManager[Tile]: ...
 
 
 def batch_grid(batches: Dim) -> tuple[Dim, Dim]:

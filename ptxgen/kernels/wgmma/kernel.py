@@ -16,8 +16,8 @@ from ptxgen.kernels.wgmma.accumulators import Accumulators
 from ptxgen.kernels.wgmma.cluster_sum import ClusterSum
 from ptxgen.kernels.wgmma.config import WgmmaConfig
 from ptxgen.kernels.wgmma.epilogue import PanelEpilogue
-from ptxgen.kernels.wgmma.mainloop import Mainloop, PromotingMainloop
-from ptxgen.kernels.wgmma.producer import Producer
+from ptxgen.kernels.wgmma.mainloop import FencedMainloop, Mainloop, PromotingMainloop
+from ptxgen.kernels.wgmma.producer import GatheringProducer, Producer
 from ptxgen.kernels.wgmma.resources import resources
 from ptxgen.kernels.wgmma.rules import check
 from ptxgen.ops import Gemm
@@ -31,25 +31,28 @@ _EPILOGUE_BARRIERS, _TURN_BARRIERS = 1, 4
 
 def plan(op: Gemm, config: WgmmaConfig, target: Target) -> Plan:
     check(op, config, target)
-    launches = [*repack_launches(op, target, overlapped=True), _Kernel(op, config, target).launch()]
+    scheduler = Persistent(op, config.tile, config.band, config.cluster, config.splits, config.cluster_sum)
+    launches = repack_launches(op, target, overlapped=True)
+    launches.append(WgmmaKernel("gemm_wgmma", op, config, target, scheduler).launch())
     if config.has_partials:
         launches.append(reduce_splits(op, config.splits, target, overlapped=True))
     return Plan(*launches, requirements=op.requirements)
 
 
-class _Kernel:
-    """One thread keeps a ring of TMA stages full while the consumer warpgroups multiply and store."""
+class WgmmaKernel:
+    """The producer keeps a ring of stages full while the consumer warpgroups multiply and store."""
 
-    def __init__(self, op: Gemm, config: WgmmaConfig, target: Target) -> None:
+    def __init__(self, name: str, op: Gemm, config: WgmmaConfig, target: Target, scheduler: Persistent) -> None:
         self._op, self._config, self._needs = op, config, resources(op, config, target)
-        b = self._b = Builder("gemm_wgmma", target, self._needs.threads, 1, config.cluster_size)
-        self._scheduler = Persistent(op, config.tile, config.band, config.cluster, config.splits, config.cluster_sum)
+        b = self._b = Builder(name, target, self._needs.threads, 1, config.cluster_size)
+        self._scheduler = scheduler
         self._stages = b.shared(config.stages * self._needs.stage.size, tma.SWIZZLE_PERIOD)
         staging = self._needs.staging
         self._slots = staging and b.shared(config.consumers * staging.size, tma.SWIZZLE_PERIOD)
         self._sum = ClusterSum(b, config) if config.cluster_sum else None
         self._ring = Ring(b, config.stages, config.team, config.partners)
-        self._producer = Producer(b, op, config, self._needs.stage, self._stages, self._ring)
+        producer = GatheringProducer if op.picks_rows else Producer
+        self._producer = producer(b, op, config, self._needs.stage, self._stages, self._ring)
 
     def launch(self) -> Launch:
         b, registers = self._b, self._needs.role_registers
@@ -67,7 +70,7 @@ class _Kernel:
         with b.if_(index >= consumer_warps):
             if registers:
                 warpgroup.give_up_registers(b, registers.producer)
-            with b.if_(index == consumer_warps), b.if_(warp.elect(b)):
+            with self._producer.threads(first_warp=index == consumer_warps):
                 self._produce()
         with b.else_():
             if registers:
@@ -78,7 +81,7 @@ class _Kernel:
     def _set_up(self) -> None:
         self._b.comment("Set up the barriers, while the launch before may still be running")
         self._producer.prefetch_maps()
-        self._ring.initialize()
+        self._ring.initialize(self._producer.arrivals)
         if self._sum:
             self._sum.initialize()
         fence_initialization(self._b)
@@ -90,14 +93,14 @@ class _Kernel:
         with self._pieces(scheduler.first(b)) as piece:
             self._producer.load(scheduler.locate(b, piece), at, sharing)
         b.let_next_launch_start()
-        self._ring.outlive_partners(at)
+        self._producer.finish(at)
 
     def _consume(self, consumer: Value, leader: Value) -> None:
         b, op, config, scheduler = self._b, self._op, self._config, self._scheduler
         b.comment("Consumers")
         first_row = consumer * (config.blocks * warpgroup.MMA_M) if config.team > 1 else 0
-        loop = PromotingMainloop if op.a_dtype.bits == 8 else Mainloop
-        same_k = config.splits == 1 and not op.has_last_k
+        loop = PromotingMainloop if op.a_dtype.bits == 8 else FencedMainloop if op.picks_rows else Mainloop
+        same_k = config.splits == 1 and not (op.has_last_k or op.picks_rows)
         mainloop = loop(b, config, self._needs.stage, self._stages, self._ring, first_row, same_k)
         totals = Accumulators(b, config.blocks, self._sum.columns) if self._sum else mainloop.sums
         sums, epilogue = totals.fragment(config.swap), self._epilogue(consumer, leader)

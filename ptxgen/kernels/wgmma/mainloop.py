@@ -1,6 +1,6 @@
 """The k loop of a consumer: wait for a stage, multiply it, and hand it back."""
 
-from ptxgen.builder import Builder, Pointer, Value, Var, warpgroup
+from ptxgen.builder import Builder, Pointer, Value, Var, tma, warpgroup
 from ptxgen.dtypes import pred, s32, u32
 from ptxgen.kernels.wgmma.accumulators import Accumulators
 from ptxgen.kernels.wgmma.config import WgmmaConfig
@@ -80,6 +80,14 @@ class Mainloop:
     def _multiply(self, sums: list[Var], stages: list[Value], block: int, index: int, keep: Value) -> None:
         (left, right), outer = self._operands, block * warpgroup.MMA_M
         warpgroup.mma(sums, left.matrix(stages[0], outer, index), right.matrix(stages[1], 0, index), keep)
+
+
+class FencedMainloop(Mainloop):
+    """For stages that threads, and not only TMA, have written."""
+
+    def _step(self, stages: list[Value]) -> None:
+        tma.fence_shared(self._b)
+        super()._step(stages)
 
 
 class PromotingMainloop(Mainloop):

@@ -1,28 +1,44 @@
-"""Filling the ring: one thread asks TMA for every k step of every tile."""
+"""Filling the ring with every k step of every tile."""
 
-from ptxgen.builder import Builder, Pointer, tma
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ptxgen.builder import Builder, Pointer, Value, tma, warp, warpgroup
 from ptxgen.dtypes import s32, u16, u32
 from ptxgen.kernels.parts.persistent import Persistent
 from ptxgen.kernels.parts.scheduler import Tile
 from ptxgen.kernels.wgmma.config import WgmmaConfig
 from ptxgen.kernels.wgmma.resources import Stage
 from ptxgen.ops.gemm import LAST_K, Gemm
+from ptxgen.tiles.operand_copy import OperandCopy
 from ptxgen.tiles.ring import Position, Ring
-from ptxgen.tiles.tma_copy import Sharing, TmaCopy
+from ptxgen.tiles.tma_copy import Origin, Sharing, TmaCopy
 
 
 class Producer:
+    """One thread asks TMA for both operands."""
+
+    arrivals = 1  # at a stage's full barrier
+    _by_tma: tuple[int, ...] = (0, 1)  # a and b
+
     def __init__(self, b: Builder, op: Gemm, config: WgmmaConfig, stage: Stage, start: Pointer, ring: Ring) -> None:
-        self._b, self._config, self._stage, self._ring = b, config, stage, ring
+        self._b, self._config, self._stage, self._start, self._ring = b, config, stage, start, ring
         # The blocks of a patch's row need the same a, and those of a column the same b.
-        self._copies = [
-            TmaCopy(b, tile, start + offset, sharers, LAST_K if op.has_last_k else None)
-            for tile, offset, sharers in zip(stage.tiles, stage.offsets, config.cluster[::-1], strict=True)
-        ]
+        sharers, last_k = config.cluster[::-1], LAST_K if op.has_last_k else None
+        self._copies = {
+            each: TmaCopy(b, stage.tiles[each], start + stage.offsets[each], sharers[each], last_k)
+            for each in self._by_tma
+        }
 
     def prefetch_maps(self) -> None:
-        for copy in self._copies:
+        for copy in self._copies.values():
             tma.prefetch(copy.maps[0])
+
+    @contextmanager
+    def threads(self, first_warp: Value) -> Iterator[None]:
+        """Those of the producer's warps that have work."""
+        with self._one_thread(first_warp):
+            yield
 
     def sharing(self, scheduler: Persistent) -> list[Sharing]:
         b, (rows, columns), (row, column) = self._b, self._config.cluster, scheduler.place(self._b)
@@ -34,15 +50,60 @@ class Producer:
         ]
 
     def load(self, tile: Tile, at: Position, sharing: list[Sharing]) -> None:
-        b, ring = self._b, self._ring
-        origins = [
-            copy.origin(tile.batch, outer) for copy, outer in zip(self._copies, (tile.row, tile.column), strict=True)
-        ]
-        start = b.var(u32, tile.k_start).to(s32)
-        with b.range(start, start + tile.k_length, self._config.tile[2], name="load") as k:
-            ring.wait_until_empty(at)
-            full, stage = ring.full(at), at.stage * self._stage.size
-            full.arrive_expecting(sum(each.shared.size for each in self._stage.tiles))
-            for copy, origin, shared in zip(self._copies, origins, sharing, strict=True):
-                copy.load(origin, k.to(u32), stage, full, shared)
+        origins = self._origins(tile)
+        with self._steps(tile, at) as k:
+            self._ask_tma(origins, k, at, sharing)
+
+    def finish(self, at: Position) -> None:
+        self._ring.outlive_partners(at)
+
+    @contextmanager
+    def _one_thread(self, first_warp: Value) -> Iterator[None]:
+        with self._b.if_(first_warp), self._b.if_(warp.elect(self._b)):
+            yield
+
+    def _origins(self, tile: Tile) -> dict[int, Origin]:
+        return {each: copy.origin(tile.batch, (tile.row, tile.column)[each]) for each, copy in self._copies.items()}
+
+    @contextmanager
+    def _steps(self, tile: Tile, at: Position) -> Iterator[Value]:
+        """Each step's first k, once its stage is empty."""
+        start = self._b.var(u32, tile.k_start).to(s32)
+        with self._b.range(start, start + tile.k_length, self._config.tile[2], name="load") as k:
+            self._ring.wait_until_empty(at)
+            yield k
             at.advance()
+
+    def _ask_tma(self, origins: dict[int, Origin], k: Value, at: Position, sharing: list[Sharing]) -> None:
+        full, stage = self._ring.full(at), at.stage * self._stage.size
+        full.arrive_expecting(sum(self._stage.tiles[each].shared.size for each in self._copies))
+        for each, copy in self._copies.items():
+            copy.load(origins[each], k.to(u32), stage, full, sharing[each])
+
+
+class GatheringProducer(Producer):
+    """TMA cannot pick rows, so a whole warpgroup copies those of a. One of its threads asks TMA for b."""
+
+    arrivals = 1 + warpgroup.SIZE
+    _by_tma = (1,)
+
+    @contextmanager
+    def threads(self, first_warp: Value) -> Iterator[None]:
+        self._first_warp = first_warp
+        yield
+
+    def load(self, tile: Tile, at: Position, sharing: list[Sharing]) -> None:
+        b, origins, team = self._b, self._origins(tile), (self._b.thread.x % warpgroup.SIZE, warpgroup.SIZE)
+        a, start = self._stage.tiles[0], self._start + self._stage.offsets[0]
+        rows = OperandCopy(b, a, start, self._config.stages, tile.batch, tile.row, tile.k_start, tile.picks, team)
+        with self._steps(tile, at) as k:
+            with self._one_thread(self._first_warp):
+                self._ask_tma(origins, k, at, sharing)
+            for piece in rows.masked_step(at.stage * self._stage.size, tile.k_length - k):
+                piece()
+            self._ring.full(at).arrive_after_copies()
+            rows.advance()
+
+    def finish(self, at: Position) -> None:
+        self._b.emit("cp.async.wait_all")  # the ISA does not say what becomes of an exited thread's copies
+        super().finish(at)

@@ -94,11 +94,14 @@ def resources(op: Gemm, config: WgmmaConfig, target: Target) -> Resources:
     staging = _staging(op, config, (target.shared_per_block - fixed) // config.consumers)
     shared = fixed + (config.consumers * staging.size if staging else 0)
 
-    sums, threads, roles = sum_registers(op, config), config.consumers * warpgroup.SIZE + warp.SIZE, None
+    sums, roles = sum_registers(op, config), None
+    threads = config.consumers * warpgroup.SIZE + (warpgroup.SIZE if op.picks_rows else warp.SIZE)
     if config.consumers > 1 and sums + _ROOMY > register_limit(threads):
         # Only a whole warpgroup can give up registers.
         threads = (config.consumers + 1) * warpgroup.SIZE
         producer = 32 if config.consumers == 3 else 40 if sums < 192 else 24
+        if op.picks_rows:  # it holds an address for each of its rows
+            producer = 40 + ceil_div(len(stage.tiles[0].thread_map(warpgroup.SIZE).row_offsets), 4) * 8
         pool = register_limit(threads) * (config.consumers + 1)
         roles = RoleRegisters(producer, (pool - producer) // config.consumers // 8 * 8)
     return Resources(stage, staging, shared, threads, sums, roles)
@@ -114,7 +117,7 @@ def _staging(op: Gemm, config: WgmmaConfig, room: int) -> Staging | None:
     panels = _panels(columns, _PANEL_BYTES // dtype.size)
     slot_size = warpgroup.MMA_M * panels[0][1] * dtype.size
     slots = max(1, min(config.blocks * len(panels), room // slot_size))
-    by_tma = op.alignment.c == WIDEST_ACCESS and not reads_output
+    by_tma = op.alignment.c == WIDEST_ACCESS and not (reads_output or op.picks_rows)
     return Staging(dtype, panels, slots if by_tma else min(slots, 2), slot_size, by_tma)
 
 

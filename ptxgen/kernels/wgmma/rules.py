@@ -32,6 +32,8 @@ def check(op: Gemm, config: WgmmaConfig, target: Target) -> None:
     check_ranges(config)
     _check_roles(config)
     _check_tile(op, config)
+    if op.picks_rows and config.cluster[1] > 1:
+        raise ConfigError("picked rows cannot be multicast, so a cluster is one block wide", "kernel.cluster")
     needs = resources(op, config, target)
     for tile, sharers in zip(needs.stage.tiles, config.cluster[::-1], strict=True):
         if box_grid(tile, sharers) is None:

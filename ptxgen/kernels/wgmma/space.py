@@ -16,6 +16,7 @@ _SMALL = 128 * 128  # tiles up to this size may split k, and from half of it the
 _LARGE_STAGE = 16 << 10  # bytes
 # The sums of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
 _MOST_SUMS = {1: 192, 2: 208, 3: 112}
+_MOST_WITH_PICKS = {1: 160, 2: 160, 3: 80}  # the producer keeps more
 _MOST_WITH_VECTORS = 192  # biases and scales take registers too
 
 
@@ -57,7 +58,8 @@ def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
     def roomy(config: WgmmaConfig) -> bool:
         whole = config.sides[0] % (warpgroup.MMA_M * config.team) == 0
         sums, vectors = sum_registers(op, config), op.epilogue.bias is not None or op.epilogue.scales == "row"
-        return whole and sums <= min(_MOST_SUMS.get(config.consumers, 0), _MOST_WITH_VECTORS if vectors else sums)
+        most = (_MOST_WITH_PICKS if op.picks_rows else _MOST_SUMS).get(config.consumers, 0)
+        return whole and sums <= min(most, _MOST_WITH_VECTORS if vectors else most)
 
     tiles = axes.get("tile")
     if not tiles:

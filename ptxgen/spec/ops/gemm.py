@@ -70,6 +70,10 @@ def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> No
     if shape.broadcast_b and shape.stride_b:
         document.blame((*key, "stride_b"), "broadcast_b means a stride_b of 0; give one or the other")
     check_outputs(document, key, shape)
+    check_storage(document, key, op, shape)
+
+
+def check_storage(document: Document, key: Key, op: Gemm, shape: GemmShape, batched: str = "abc") -> None:
     sizes = op.sizes(shape)
     for tensor in (op.a, op.b, op.c):
         _, length, ld = (str(dim) for dim in storage(tensor))
@@ -77,6 +81,8 @@ def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> No
         if sizes[ld] < sizes[length]:
             row = f"a row of {tensor.name} has {length} = {sizes[length]} elements"
             document.blame((*key, ld), f"{ld} is {sizes[ld]}, but in layout {op.layout} {row}")
+        elif tensor.name not in batched:
+            continue
         elif evaluate(overlap(tensor), sizes) > 0 and (sizes[stride] or tensor.name == "c"):
             document.blame((*key, stride), f"with a {stride} of {sizes[stride]}, the batches of {tensor.name} overlap")
         elif sizes[stride] * shape.batch >= 2**60:

@@ -1,0 +1,28 @@
+"""Grouped GEMM: a sort of the rows by expert, then a GEMM that gathers and scatters them."""
+
+from ptxgen.kernels.grouped_gemm.adapter import Grouped
+from ptxgen.kernels.grouped_gemm.scheduler import ListedTiles
+from ptxgen.kernels.grouped_gemm.sort import sort_rows
+from ptxgen.kernels.mma import MMA, MmaConfig
+from ptxgen.kernels.mma.kernel import mma_gemm
+from ptxgen.kernels.parts.repack import repack_launches
+from ptxgen.kernels.wgmma import WGMMA, WgmmaConfig
+from ptxgen.kernels.wgmma.kernel import WgmmaKernel
+from ptxgen.ops.grouped_gemm import ExpertGemm
+from ptxgen.plan import Launch
+from ptxgen.ptx.targets import Target
+
+
+def _mma(op: ExpertGemm, config: MmaConfig, target: Target) -> list[Launch]:
+    tiles = ListedTiles(op, config.tile, config.band, one_each=True)
+    gemm = mma_gemm(op, config, target, tiles, op.c, fused=None, name="grouped_gemm_mma")
+    return [*(repack_launches(op, target) if config.repack else []), sort_rows(tiles.listing, target), gemm]
+
+
+def _wgmma(op: ExpertGemm, config: WgmmaConfig, target: Target) -> list[Launch]:
+    tiles = ListedTiles(op, config.tile, config.band, config.cluster)
+    gemm = WgmmaKernel("grouped_gemm_wgmma", op, config, target, tiles).launch()
+    return [*repack_launches(op, target, overlapped=True), sort_rows(tiles.listing, target, overlapped=True), gemm]
+
+
+FAMILIES = {each.dense.name: each.family for each in (Grouped(MMA, _mma), Grouped(WGMMA, _wgmma))}
