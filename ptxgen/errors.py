@@ -52,7 +52,15 @@ class LoadError(DeviceError):
 
 
 class KernelFault(DeviceError):
-    """A kernel crashed on a GPU. The CUDA context is lost with it."""
+    """A kernel crashed on a GPU. The CUDA context is lost with it. `status` is the driver's name for the fault."""
+
+    def __init__(self, message: str, status: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unavailable(PtxgenError):
+    """A peer of a benchmark is not installed, or cannot compute the problem."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -44,7 +44,7 @@ class Driver:
         except RuntimeError as error:
             raise DeviceError(f"this driver, for {self.version}, lacks {name}; upgrade it to CUDA 13") from error
         if status.name in _FAULTS:
-            raise KernelFault(f"a kernel crashed on the GPU: {status.name}")
+            raise KernelFault(f"a kernel crashed on the GPU: {status.name}", status.name)
         if status != self.api.CUresult.CUDA_SUCCESS:
             raise DeviceError(f"{name} failed: {status.name}")
         return results[0] if len(results) == 1 else results

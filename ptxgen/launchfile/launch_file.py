@@ -88,7 +88,7 @@ class LaunchFile:
                 with naming_file(self.ptx_path):
                     findings = device.run(self.ptx, calls)
             except KernelFault as fault:
-                return Outcome({}, [Finding(_FAULT_KINDS.get(str(fault).rpartition(" ")[2], "trap"), None, str(fault))])
+                return Outcome({}, [Finding(_FAULT_KINDS.get(fault.status or "", "trap"), None, str(fault))])
             outputs = {
                 name: device.download(bases[name], buffer.size).view(buffer.dtype).reshape(buffer.shape)
                 for name, buffer in self.buffers.items()
