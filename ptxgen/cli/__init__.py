@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ptxgen import __version__
+from ptxgen.cli.bench import bench
 from ptxgen.cli.emit import emit
 from ptxgen.cli.inspect import inspect
 from ptxgen.cli.lint import lint
@@ -17,7 +18,7 @@ from ptxgen.cli.tune import tune
 from ptxgen.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (emit, verify, tune, run, lint, inspect):
+for command in (emit, verify, tune, bench, run, lint, inspect):
     app.command()(command)
 
 

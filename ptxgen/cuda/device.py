@@ -45,6 +45,11 @@ class CudaDevice:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def bus_id(self) -> str:
+        found = self.driver.call("cuDeviceGetPCIBusId", 32, self._device)
+        return str(found.partition(b"\0")[0].decode())
+
     def make_current(self) -> None:
         """Needed after this thread has used another GPU."""
         self.driver.call("cuCtxSetCurrent", self._context)
@@ -89,8 +94,12 @@ class CudaDevice:
         module = self.modules.load(ptx)
         for call in calls:
             self.launch(module, call)
+        self.synchronize()
+        return self.broken_guards()
+
+    def synchronize(self) -> None:
+        """Wait for the stream. Once a kernel has crashed, this raises every time."""
         self.driver.call("cuStreamSynchronize", self.stream)
-        return self._broken_guards()
 
     def launch(self, module: Module, call: Call) -> None:
         """Queue one call on the stream."""
@@ -132,7 +141,8 @@ class CudaDevice:
         attribute = getattr(self.driver.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self.driver.call("cuDeviceGetAttribute", attribute, self._device))
 
-    def _broken_guards(self) -> list[Finding]:
+    def broken_guards(self) -> list[Finding]:
+        """Writes just outside any buffer since the last look."""
         findings = []
         for address, (name, size) in self._buffers.items():
             for start in (-_GUARD, size):

@@ -2,6 +2,8 @@
 
 import re
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,25 @@ from ptxgen.ptx.targets import DEFAULT_SHARED
 
 _KEPT = 8
 _LOG_SIZE = 16384
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """Machine code that was made ahead of need, perhaps by another process."""
+
+    cubin: bytes
+    compiler: str
+
+
+def assemble_for(ptx: str, capability: tuple[int, int]) -> Assembled:
+    target = re.search(r"^\s*\.target\s+(\w+)", ptx, re.MULTILINE)
+    assembly = tools.assemble(ptx, _architecture(capability, target[1] if target else ""))
+    return Assembled(assembly.cubin, f"ptxas {tools.ptxas_version()}")
+
+
+def _architecture(capability: tuple[int, int], target: str) -> str:
+    """Machine code is for the GPU at hand, whatever older target the PTX names."""
+    return f"sm_{capability[0]}{capability[1]}{'a' if target.endswith('a') else ''}"
 
 
 @dataclass
@@ -30,16 +51,24 @@ class Modules:
         self._loaded: OrderedDict[str, Module] = OrderedDict()
 
     def architecture(self, target: str) -> str:
-        """Machine code is for the GPU at hand, whatever older target the PTX names."""
-        return f"sm_{self._capability[0]}{self._capability[1]}{'a' if target.endswith('a') else ''}"
+        return _architecture(self._capability, target)
 
-    def load(self, ptx: str) -> Module:
+    def load(self, ptx: str, assembled: Assembled | None = None) -> Module:
         if ptx not in self._loaded:
-            self._loaded[ptx] = self._compile(ptx)
+            self._loaded[ptx] = self._compile(ptx, assembled)
             if len(self._loaded) > _KEPT:
                 self._driver.release("cuModuleUnload", self._loaded.popitem(last=False)[1].handle)
         self._loaded.move_to_end(ptx)
         return self._loaded[ptx]
+
+    @contextmanager
+    def pinned(self, ptx: str, assembled: Assembled | None = None) -> Iterator[Module]:
+        """A module that stays loaded however many others are, as one that a graph refers to must."""
+        module = self._compile(ptx, assembled)
+        try:
+            yield module
+        finally:
+            self._driver.release("cuModuleUnload", module.handle)
 
     def function(self, module: Module, entry: str, shared: int) -> Any:
         """The entry, opted in to `shared` bytes of dynamic shared memory."""
@@ -58,14 +87,13 @@ class Modules:
         while self._loaded:
             self._driver.release("cuModuleUnload", self._loaded.popitem()[1].handle)
 
-    def _compile(self, ptx: str) -> Module:
+    def _compile(self, ptx: str, assembled: Assembled | None = None) -> Module:
         """ptxas's cubin is preferred: it is the code that was inspected. The JIT serves a GPU or driver it does not."""
         failures = []
-        if tools.find_tool("ptxas"):
-            target = re.search(r"^\s*\.target\s+(\w+)", ptx, re.MULTILINE)
+        if assembled or tools.find_tool("ptxas"):
             try:
-                cubin = tools.assemble(ptx, self.architecture(target[1] if target else "")).cubin
-                return Module(self._load_image(cubin), f"ptxas {tools.ptxas_version()}")
+                assembled = assembled or assemble_for(ptx, self._capability)
+                return Module(self._load_image(assembled.cubin), assembled.compiler)
             except KernelFault:
                 raise
             except (ToolError, DeviceError) as error:
@@ -84,4 +112,5 @@ class Modules:
             return self._driver.call("cuModuleLoadDataEx", image, len(names), names, [log, len(log)])
         except DeviceError as error:
             text = log.partition(b"\0")[0].decode(errors="replace").strip()
-            raise type(error)(f"{error}\n{text}".strip()) from None
+            error.args = (f"{error}\n{text}".strip(),)
+            raise

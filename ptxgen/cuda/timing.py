@@ -1,27 +1,33 @@
-"""How long a plan takes on a GPU.
+"""How long work takes on a GPU.
 
 Launches are replayed from a CUDA graph, so that the host is not timed, and go round copies of the operands that
-together are twice the size of L2, so that the cache is not. Every launch of the plan counts.
+together are twice the size of L2, so that the cache is not. Every launch counts.
 """
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 from ptxgen.cuda.device import CudaDevice
+from ptxgen.cuda.modules import Module
 from ptxgen.errors import LaunchError
-from ptxgen.plan import Call, Plan, ceil_div
+from ptxgen.plan import Plan, ceil_div
 from ptxgen.plan.device import BUFFER_ALIGNMENT
+from ptxgen.plan.expr import Sizes
 from ptxgen.plan.operands import Operands
 from ptxgen.plan.placement import Placement
+
+Addresses: TypeAlias = Mapping[str, int]
+Launcher: TypeAlias = Callable[[Addresses], None]  # queues one run on the device's stream
 
 _MOST_COPIES = 1024
 _FEWEST_RUNS = 8  # in one graph, so that the gap between replays is a small part of each
 _WARM_UP_MS, _SAMPLE_MS, _SAMPLES = 50.0, 2.0, 15
+_SHORTEST_MS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,30 +37,83 @@ class Timing:
     cold: bool  # false if the operands are so small that their copies fit in L2
 
 
+@dataclass(frozen=True)
+class Rotation:
+    copies: list[Addresses]  # the originals first
+    cold: bool
+
+
+@dataclass(frozen=True)
+class Graph:
+    executable: Any
+    runs: int
+    replay_ms: float  # roughly
+
+
 def time_plan(device: CudaDevice, operands: Operands, plan: Plan, ptx: str) -> Timing:
-    with operands.prepared(plan) as placements, ExitStack() as cleanup:
-        # Scratch is not rotated: a caller would reuse it too.
-        rotated = {name: each for name, each in placements.items() if each.layout.tensor.role != "scratch"}
-        footprint = max(1, sum(each.layout.payload for each in rotated.values()))
-        copies = min(_MOST_COPIES, ceil_div(2 * device.l2_size, footprint))
-        copies = min(copies, max(1, device.memory // 4 // max(1, sum(each.layout.size for each in rotated.values()))))
-        addresses = {name: _copies(device, cleanup, each, copies) for name, each in rotated.items()}
-        fixed = {name: each.address for name, each in placements.items()}
-        runs = copies * ceil_div(_FEWEST_RUNS, copies)
-        calls = [
-            call
-            for run in range(runs)
-            for call in plan.calls(operands.sizes, fixed | {name: at[run % copies] for name, at in addresses.items()})
-        ]
-        if not calls:
+    with operands.prepared(plan) as placements, rotated(device, placements) as rotation:
+        if not plan.calls(operands.sizes, rotation.copies[0]):
             raise LaunchError("the output is empty, so there is nothing to time")
-        graph = cleanup.enter_context(_captured(device, ptx, calls))
-        # The first replay also uploads the graph.
-        replay_ms = max(_sample(device, graph, warm_up=1, replays=1, samples=1)[0], 1e-3)
-        replays = math.ceil(_SAMPLE_MS / replay_ms)
-        samples = _sample(device, graph, math.ceil(_WARM_UP_MS / replay_ms), replays, _SAMPLES)
-    low, median, high = statistics.quantiles([sample / (replays * runs) for sample in samples], n=4)
-    return Timing(median, (high - low) / median, copies * footprint >= 2 * device.l2_size)
+        launcher = plan_launcher(device, device.modules.load(ptx), plan, operands.sizes)
+        launcher(rotation.copies[0])
+        with captured(device, launcher, rotation) as graph:
+            warm_up, replays = (math.ceil(length / graph.replay_ms) for length in (_WARM_UP_MS, _SAMPLE_MS))
+            _, *samples = _sample(device, [(graph.executable, count) for count in (warm_up, *[replays] * _SAMPLES)])
+    return Timing(*median_and_spread([sample / (replays * graph.runs) for sample in samples]), rotation.cold)
+
+
+def time_interleaved(
+    device: CudaDevice,
+    graphs: Sequence[Graph],
+    total_ms: float,
+    rounds: int,
+    meanwhile: Callable[[], object] | None = None,
+) -> list[list[float]]:
+    """For each graph, the milliseconds of one run in each round. The graphs take turns, in an order that rotates.
+
+    Half as many rounds again come first, as a warm-up. `meanwhile` is called with the GPU warm and still busy.
+    """
+    count, warm_up = len(graphs), rounds // 2
+    turn_ms = total_ms / ((warm_up + rounds) * count)
+    replays = [max(1, round(turn_ms / graph.replay_ms)) for graph in graphs]
+    order = [(first + step) % count for first in range(warm_up + rounds) for step in range(count)]
+    times = _sample(device, [(graphs[index].executable, replays[index]) for index in order], meanwhile)
+    samples: list[list[float]] = [[] for _ in graphs]
+    for index, time in list(zip(order, times, strict=True))[warm_up * count :]:
+        samples[index].append(time / (replays[index] * graphs[index].runs))
+    return samples
+
+
+def median_and_spread(samples: Sequence[float]) -> tuple[float, float]:
+    """The spread is the interquartile range over the median."""
+    low, median, high = statistics.quantiles(samples, n=4)
+    return median, (high - low) / median
+
+
+def plan_launcher(
+    device: CudaDevice, module: Module, plan: Plan, sizes: Sizes, scratch: Addresses | None = None
+) -> Launcher:
+    def launch(addresses: Addresses) -> None:
+        for call in plan.calls(sizes, {**addresses, **(scratch or {})}):
+            device.launch(module, call)
+
+    return launch
+
+
+@contextmanager
+def rotated(device: CudaDevice, placements: Mapping[str, Placement]) -> Iterator[Rotation]:
+    """Scratch is not copied: a caller would reuse it too."""
+    layouts = {name: each.layout for name, each in placements.items() if each.layout.tensor.role != "scratch"}
+    footprint = max(1, sum(layout.payload for layout in layouts.values()))
+    count = min(_MOST_COPIES, ceil_div(2 * device.l2_size, footprint))
+    count = min(count, max(1, device.memory // 4 // max(1, sum(layout.size for layout in layouts.values()))))
+    with ExitStack() as cleanup:
+        copies = {name: _copies(device, cleanup, placements[name], count) for name in layouts}
+        fixed = {name: each.address for name, each in placements.items()}
+        yield Rotation(
+            [fixed | {name: at[index] for name, at in copies.items()} for index in range(count)],
+            count * footprint >= 2 * device.l2_size,
+        )
 
 
 def _copies(device: CudaDevice, cleanup: ExitStack, placement: Placement, count: int) -> list[int]:
@@ -70,36 +129,43 @@ def _copies(device: CudaDevice, cleanup: ExitStack, placement: Placement, count:
 
 
 @contextmanager
-def _captured(device: CudaDevice, ptx: str, calls: Sequence[Call]) -> Iterator[Any]:
-    driver, module = device.driver, device.modules.load(ptx)
-    for call in {call.entry: call for call in calls}.values():  # loading an entry is no work for a capture
-        device.launch(module, call)
-    driver.call("cuStreamSynchronize", device.stream)
+def captured(device: CudaDevice, launcher: Launcher, rotation: Rotation) -> Iterator[Graph]:
+    """A graph of runs round the copies, already replayed. Use the launcher first: a capture cannot load code."""
+    driver, copies = device.driver, rotation.copies
+    runs = copies * ceil_div(_FEWEST_RUNS, len(copies))
+    device.synchronize()
     with ExitStack() as cleanup:
         mode = driver.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         driver.call("cuStreamBeginCapture", device.stream, mode)
         try:
-            for call in calls:
-                device.launch(module, call)
+            for addresses in runs:
+                launcher(addresses)
         finally:
             graph = driver.call("cuStreamEndCapture", device.stream)
             cleanup.callback(driver.release, "cuGraphDestroy", graph)
         executable = driver.call("cuGraphInstantiate", graph, 0)
         cleanup.callback(driver.release, "cuGraphExecDestroy", executable)
-        yield executable
+        _, replay_ms = _sample(device, [(executable, 1)] * 2)  # the first replay also uploads the graph
+        yield Graph(executable, len(runs), max(replay_ms, _SHORTEST_MS))
 
 
-def _sample(device: CudaDevice, graph: Any, warm_up: int, replays: int, samples: int) -> list[float]:
-    """Milliseconds for each sample. All is queued at once behind the warm-up, so the GPU never waits for the host."""
+def _sample(
+    device: CudaDevice, turns: Sequence[tuple[Any, int]], meanwhile: Callable[[], object] | None = None
+) -> list[float]:
+    """Milliseconds for each turn: so many replays of a graph. All is queued at once, so the GPU never waits."""
     driver = device.driver
     with ExitStack() as cleanup:
         events = []
-        for _ in range(samples + 1):
+        for _ in range(len(turns) + 1):
             events.append(driver.call("cuEventCreate", 0))
             cleanup.callback(driver.release, "cuEventDestroy", events[-1])
-        for index, event in enumerate(events):
-            for _ in range(replays if index else warm_up):
-                driver.call("cuGraphLaunch", graph, device.stream)
+        driver.call("cuEventRecord", events[0], device.stream)
+        for (executable, replays), event in zip(turns, events[1:], strict=True):
+            for _ in range(replays):
+                driver.call("cuGraphLaunch", executable, device.stream)
             driver.call("cuEventRecord", event, device.stream)
-        driver.call("cuStreamSynchronize", device.stream)
+        if meanwhile:
+            driver.call("cuEventSynchronize", events[len(events) * 2 // 3])
+            meanwhile()
+        device.synchronize()
         return [driver.call("cuEventElapsedTime", start, end) for start, end in pairwise(events)]

@@ -20,6 +20,11 @@ from ptxgen.verify.run import run_cases
 _SPILL_PENALTY = 1 / 500  # of the time, for each spilled byte: enough to rank a clean twin first
 
 
+def gpu_model(gpu: CudaDevice) -> Gpu:
+    """A GPU as the cost model sees it."""
+    return replace(typical_gpu(target_for(gpu.capability)), name=gpu.name, sms=gpu.sms, l2_size=gpu.l2_size)
+
+
 class Runner(ABC):
     basis: Basis
     model: Gpu
@@ -74,8 +79,7 @@ class Timer(Runner):
     def __init__(self, gpu: CudaDevice, target: Target, seed: int) -> None:
         super().__init__(gpu, seed)
         self._gpu, self.arch = gpu, gpu.modules.architecture(target.name)
-        self.model = replace(typical_gpu(target_for(gpu.capability)), name=gpu.name, sms=gpu.sms, l2_size=gpu.l2_size)
-        self.basis = Basis(True, gpu.name, gpu.driver_version)
+        self.model, self.basis = gpu_model(gpu), Basis(True, gpu.name, gpu.driver_version)
 
     def try_all(self, prepared: Iterable[tuple[Emitted, Trial]]) -> Generator[Trial, None, None]:
         with ExitStack() as cleanup:

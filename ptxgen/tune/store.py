@@ -36,16 +36,7 @@ class Store:
         read_records(self._records)  # refuses a newer format before anything is added to it
 
     def append(self, trial: Trial) -> None:
-        line = json.dumps(self._record(trial), allow_nan=False).encode() + b"\n"
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with self._records.open("a+b", buffering=0) as file:
-                if file.seek(0, os.SEEK_END):
-                    file.seek(-1, os.SEEK_END)
-                    line = line if file.read(1) == b"\n" else b"\n" + line  # the last write may have been cut off
-                file.write(line)
-        except OSError as error:
-            raise InputError(f"{self._records}: cannot write it: {error.strerror}") from error
+        append_record(self._records, self._record(trial))
 
     def publish(self, standings: Sequence[Standings]) -> list[Path]:
         """Write the tables and each shape's winner. A run that lacks a winner leaves the last good run's in place."""
@@ -73,8 +64,21 @@ class Store:
         return head | context | {"spec": full_spec(self._name, trial.candidate, [trial.shape])} | facts
 
 
-def read_records(path: Path) -> list[dict[str, Any]]:
-    """Every whole record of a trials file, oldest first."""
+def append_record(path: Path, record: dict[str, Any]) -> None:
+    line = json.dumps(record, allow_nan=False).encode() + b"\n"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b", buffering=0) as file:
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                line = line if file.read(1) == b"\n" else b"\n" + line  # the last write may have been cut off
+            file.write(line)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+
+
+def read_records(path: Path, newest: int = RECORD_FORMAT) -> list[dict[str, Any]]:
+    """Every whole record of a file, oldest first. One of a format after `newest` is refused."""
     try:
         lines = path.read_bytes().splitlines()
     except FileNotFoundError:
@@ -87,8 +91,8 @@ def read_records(path: Path) -> list[dict[str, Any]]:
             record = json.loads(line)
         except ValueError:
             continue  # cut off by a kill
-        if not isinstance(record, dict) or record.get("format") not in range(1, RECORD_FORMAT + 1):
-            raise InputError(f"{path}:{number}: this ptxgen reads records up to format {RECORD_FORMAT}; upgrade it")
+        if not isinstance(record, dict) or record.get("format") not in range(1, newest + 1):
+            raise InputError(f"{path}:{number}: this ptxgen reads records up to format {newest}; upgrade it")
         records.append(record)
     return records
 

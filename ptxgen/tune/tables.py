@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ptxgen.files import markdown_text, printable
 from ptxgen.kernels.family import setting_text
@@ -39,13 +39,18 @@ def markdown_table(name: str, target: Target, basis: Basis, standings: Sequence[
         lines.append("They come from a cost model. The verified rows ran on the emulator, on small shapes.")
     for each in standings:
         rows = [cells(trial, basis) for trial in each.trials]
-        headings = list(dict.fromkeys(heading for row in rows for heading in row))
         lines += ["", f"## {markdown_text(str(each.shape))}", ""]
         if any(trial.cold is False for trial in each.trials):
             lines += ["The operands are so small that they stayed in L2.", ""]
-        lines += [f"| {' | '.join(headings)} |", f"|{'---|' * len(headings)}"]
-        lines += [f"| {' | '.join(markdown_text(row.get(heading, '')) for heading in headings)} |" for row in rows]
+        lines += markdown_rows(rows)
     return "\n".join(lines) + "\n"
+
+
+def markdown_rows(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """The lines of one table, with a column for each key of any row."""
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))
+    lines = [f"| {' | '.join(headings)} |", f"|{'---|' * len(headings)}"]
+    return lines + [f"| {' | '.join(markdown_text(row.get(heading, '')) for heading in headings)} |" for row in rows]
 
 
 def csv_table(name: str, target: Target, basis: Basis, standings: Sequence[Standings]) -> str:
@@ -59,6 +64,10 @@ def csv_table(name: str, target: Target, basis: Basis, standings: Sequence[Stand
         for each in standings
         for trial in each.trials
     ]
+    return csv_rows(rows)
+
+
+def csv_rows(rows: Sequence[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
     writer.writeheader()

@@ -38,7 +38,7 @@ def require(condition, status=Status.INVALID_VALUE):
         raise Refusal(status)
 
 
-_TYPES = {
+C_TYPES = {
     "i": ctypes.c_int,
     "u": ctypes.c_uint,
     "b": ctypes.c_ubyte,
@@ -78,7 +78,7 @@ def export(library_path, driver_class, current):
                 return Status.UNKNOWN
             return Status.SUCCESS
 
-        return ctypes.CFUNCTYPE(ctypes.c_int, *(_TYPES[letter] for letter in method.signature))(call)
+        return ctypes.CFUNCTYPE(ctypes.c_int, *(C_TYPES[letter] for letter in method.signature))(call)
 
     for name in dir(driver_class):
         if hasattr(method := getattr(driver_class, name), "signature"):

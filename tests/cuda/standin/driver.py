@@ -143,6 +143,10 @@ class StandIn:
     def cuDeviceGetName(self, name, length, device):
         ctypes.memmove(name, (self._device(device).name.encode() + b"\0").ljust(length, b"?"), length)
 
+    @entry("qii", context=False)
+    def cuDeviceGetPCIBusId(self, text, length, device):
+        ctypes.memmove(text, f"0000:{device:02x}:00.0\0".encode().ljust(length, b"?"), length)
+
     @entry("Qi", context=False)
     def cuDeviceTotalMem(self, size, device):
         size[0] = self._device(device).memory
@@ -173,10 +177,13 @@ class StandIn:
 
     # Memory
 
-    def _bytes(self, address, size):
-        """For a call on the default stream, which follows the work of every blocking stream."""
+    def _drain_all(self):
         for stream in [each for each in self.objects.values() if isinstance(each, Stream) and each.blocking]:
             self._drain(stream)
+
+    def _bytes(self, address, size):
+        """For a call on the default stream, which follows the work of every blocking stream."""
+        self._drain_all()
         try:
             return self.emulator.memory.find(address, size)
         except DeviceError:
@@ -289,7 +296,7 @@ class StandIn:
         ctypes.memmove(result, encoded, len(encoded))
 
     def _launch(self, handle, grid, block, shared, stream, parameters, extra, **options):
-        function, stream = self._get(handle, Function), self._get(stream, Stream)
+        function = self._get(handle, Function)
         program = function.program
         require(not extra and shared <= function.dynamic_shared and (parameters or not program.parameters))
         given = (ctypes.string_at(parameters[index], each.size) for index, each in enumerate(program.parameters))
@@ -301,7 +308,11 @@ class StandIn:
             check_launch(program, self.gpu.target, call)
         except LaunchError:
             raise Refusal(Status.INVALID_VALUE) from None
-        (stream.queue if stream.capture is None else stream.capture).append(partial(self._execute, function.ptx, call))
+        self.enqueue(stream, partial(self._execute, function.ptx, call))
+
+    def enqueue(self, handle, work):
+        stream = self._get(handle, Stream)
+        (stream.queue if stream.capture is None else stream.capture).append(work)
 
     def _execute(self, ptx, call, timed_only=False):
         self.clock += launch_ms(call)
@@ -374,6 +385,11 @@ class StandIn:
     def cuEventRecord(self, handle, stream):
         event = self._get(handle, Event)
         self._get(stream, Stream).queue.append(lambda: setattr(event, "time", self.clock))
+
+    @entry("q")
+    def cuEventSynchronize(self, handle):
+        self._get(handle, Event)
+        self._drain_all()
 
     @entry("Fqq")
     def cuEventElapsedTime(self, milliseconds, start, end):

@@ -4,7 +4,9 @@ import ctypes
 import hashlib
 import struct
 
+from ptxgen.cuda.modules import Modules
 from ptxgen.errors import PtxError
+from ptxgen.ptx import tools
 from ptxgen.ptx.parser import parse_module
 from ptxgen.ptx.targets import get_target
 from tests.cuda.standin.abi import Refusal, Status, require
@@ -15,6 +17,23 @@ SOURCES = {}
 
 def record(cubin, ptx):
     SOURCES[hashlib.sha256(cubin).digest()] = ptx
+
+
+def record_sources():
+    """Of every cubin that this process assembles, or is given by another."""
+    assemble, compile_module = tools.assemble, Modules._compile
+
+    def assembling(ptx, arch):
+        assembly = assemble(ptx, arch)
+        record(assembly.cubin, ptx)
+        return assembly
+
+    def compiling(self, ptx, assembled=None):
+        if assembled:
+            record(assembled.cubin, ptx)
+        return compile_module(self, ptx, assembled)
+
+    tools.assemble, Modules._compile = assembling, compiling
 
 
 def is_cubin(image):

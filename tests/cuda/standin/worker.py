@@ -10,7 +10,6 @@ import traceback
 
 import pytest
 
-from ptxgen.ptx import tools
 from tests.cuda.standin import abi, images
 from tests.cuda.standin.driver import StandIn
 
@@ -22,14 +21,7 @@ def start(library, bindings):
         # `cuda` is a namespace package, so the first folder that holds `cuda/bindings` wins.
         sys.path.insert(0, bindings)
     _state["library"] = abi.export(library, StandIn, lambda: _state["driver"])
-    assemble = tools.assemble
-
-    def recording(ptx, arch):
-        assembly = assemble(ptx, arch)
-        images.record(assembly.cubin, ptx)
-        return assembly
-
-    tools.assemble = recording
+    images.record_sources()
 
 
 def bindings_version():

@@ -1,0 +1,1 @@
+"""GEMM's workloads, peers and suites."""

@@ -1,0 +1,30 @@
+"""A plan as a contender."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ptxgen.bench.stage import Stage
+from ptxgen.cuda.modules import Assembled, assemble_for
+from ptxgen.cuda.timing import Launcher, plan_launcher
+from ptxgen.plan import Plan
+from ptxgen.ptx.tools import find_tool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    plan: Plan
+    ptx: str
+    assembled: Assembled | None  # None leaves it to the driver
+
+    @classmethod
+    def of(cls, plan: Plan, ptx: str, capability: tuple[int, int]) -> Self:
+        # Launching needs no instructions, and sending them to another process would take longer than timing them.
+        bare = (replace(launch, kernel=replace(launch.kernel, body=())) for launch in plan.launches)
+        assembled = assemble_for(ptx, capability) if find_tool("ptxas") else None
+        return cls(Plan(*bare, requirements=plan.requirements), ptx, assembled)
+
+    def open(self, stage: Stage, workload: object, cleanup: ExitStack) -> tuple[Launcher, str]:
+        module = cleanup.enter_context(stage.gpu.modules.pinned(self.ptx, self.assembled))
+        scratch = stage.scratch(self.plan, cleanup)
+        return plan_launcher(stage.gpu, module, self.plan, stage.sizes, scratch), module.compiler

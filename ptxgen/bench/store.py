@@ -1,0 +1,51 @@
+"""The benchmark's files. docs/benchmarks.md describes them."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+from ptxgen.bench.contest import RECORD_FORMAT, Record
+from ptxgen.bench.suite import OURS, Suite
+from ptxgen.bench.tables import csv_table, markdown_table
+from ptxgen.files import file_stem, write_files
+from ptxgen.tune.store import append_record, read_records
+
+RECORDS = "records.jsonl"
+
+
+class Store:
+    def __init__(self, results: Path, gpu: str) -> None:
+        self.folder = results / folder_name(gpu)
+        self.records = self.folder / RECORDS
+        read_records(self.records, RECORD_FORMAT)  # refuses a newer format before anything is added to it
+
+    def append(self, record: Record) -> None:
+        append_record(self.records, record)
+
+    def publish(self, suite: Suite, records: Sequence[Record], ceilings: Sequence[Record]) -> list[Path]:
+        files = {self.folder / name: content for name, content in suite_files(suite, records, ceilings).items()}
+        write_files(files)
+        return list(files)
+
+
+def folder_name(gpu: str) -> str:
+    return file_stem(f"bench-{gpu}")
+
+
+def can_plot() -> bool:
+    return importlib.util.find_spec("matplotlib") is not None
+
+
+def suite_files(suite: Suite, records: Sequence[Record], ceilings: Sequence[Record]) -> dict[str, str | bytes]:
+    """By name. A run in which ours lacks a time has names of its own, and so leaves the last whole run's in place."""
+    whole = all(record["peers"][OURS]["status"] == "measured" for record in records)
+    stem = "failed-" * (not whole) + file_stem(suite.name)
+    files: dict[str, str | bytes] = {
+        f"{stem}.md": markdown_table(suite, records, ceilings),
+        f"{stem}.csv": csv_table(records),
+    }
+    if can_plot():
+        from ptxgen.bench.plot import plot
+
+        files[f"{stem}.png"] = plot(suite, records)
+    return files

@@ -1,0 +1,104 @@
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ptxgen.cli.common import CHECK_FAILED, Json, Seed, clear_errors, note, print_json
+from ptxgen.errors import DeviceError, InputError, suggest
+
+if TYPE_CHECKING:
+    from ptxgen.bench import Bench, Effort, Suite
+    from ptxgen.bench.contest import Record
+
+
+def bench(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Specs, or folders of them, to run as suites.")
+    ] = None,
+    suite: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="dense, gelu, fp8 or mma. The default, with no PATH, is all."),
+    ] = None,
+    budget: Annotated[int, typer.Option(min=1, help="Our candidates for each shape; 1 is the untuned default.")] = 16,
+    seconds: Annotated[float, typer.Option(help="How long each shape's finalists are timed.")] = 3.0,
+    time_limit: Annotated[float, typer.Option(help="Seconds after which a kernel counts as hung.")] = 10.0,
+    results: Annotated[Path, typer.Option(metavar="DIR", help="Where records, tables and plots go.")] = Path("results"),
+    device: Annotated[str, typer.Option(help="cuda or cuda:N.")] = "cuda",
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Time tuned kernels beside cuBLAS, cuBLASLt and Triton, in one run on one GPU.
+
+    Example: ptxgen bench --suite dense
+    """
+    from functools import partial
+
+    from ptxgen.bench import SUITES, Bench, Effort, suite_of_spec
+    from ptxgen.bench.track import Track
+    from ptxgen.spec import load_specs
+    from ptxgen.workers import Pool, StartError, Worker
+
+    with clear_errors(as_json):
+        for name in (name for name in suite or () if name not in SUITES):
+            raise InputError(f"unknown suite {name!r}; {suggest(name, SUITES)}")
+        for option, value in (("--seconds", seconds), ("--time-limit", time_limit)):
+            if not 0 < value <= 3600:
+                raise InputError(f"{option} must be above 0 and at most 3600, not {value:g}")
+        if (chosen := re.fullmatch(r"auto|cuda(?::([0-9]{1,4}))?", device.lower())) is None:
+            raise InputError(f"bench measures, so its device is cuda or cuda:N, not {device!r}")
+        specs = load_specs(paths, named_apart=True) if paths else []
+        suites = [SUITES[name] for name in dict.fromkeys(suite or ([] if paths else SUITES))]
+
+        with Worker(partial(Track, int(chosen[1] or 0)), Track.check) as worker, Pool() as pool:
+            try:
+                session = Bench(worker, pool)
+            except StartError as error:
+                raise DeviceError(f"bench needs a GPU: {error}. Without one, `ptxgen tune` gives estimates") from None
+            suites += [suite_of_spec(spec, session.machine) for spec in specs]
+            report = _run(session, suites, Effort(budget, seconds, time_limit, seed), results, as_json)
+        if as_json:
+            print_json(report)
+    if not report["ok"]:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _run(session: "Bench", suites: list["Suite"], effort: "Effort", results: Path, quiet: bool) -> dict[str, Any]:
+    from ptxgen.bench import tables
+    from ptxgen.bench.ceilings import ceilings
+    from ptxgen.bench.store import Store, can_plot
+    from ptxgen.cli.display import print_table, progress_bar
+
+    machine = session.machine
+    store = Store(results, machine.model.name)
+    note(f"benchmarking on {machine.model.name} ({machine.driver})")
+    if not can_plot():
+        note("matplotlib was not found, so there will be no plots; the 'bench' extra installs it")
+
+    def measure(suite: "Suite") -> list["Record"]:
+        records: list[Record] = []
+        with progress_bar(suite.name) as progress:
+            progress("", 0, len(suite.workloads))
+            for record in session.measure([(suite, workload) for workload in suite.workloads], effort):
+                store.append(record)
+                records.append(record)
+                progress("", len(records), len(suite.workloads))
+        for setback in tables.setbacks(records):
+            note(f"{suite.name}: {setback}")
+        return records
+
+    limits, summaries, rows, files = measure(ceilings(machine)), [], [], [store.records]
+    ok = all(map(tables.is_sound, limits))
+    for suite in suites:
+        records = measure(suite)
+        ok &= all(map(tables.is_sound, records))
+        files += store.publish(suite, records, limits)
+        summaries.append(tables.summary(suite, records) | {"records": records})
+        rows += tables.summary_rows(suite, records)
+        if not quiet:
+            print_table(f"{suite.name}: {tables.conditions(records[-1])}", list(map(tables.workload_row, records)))
+    if not quiet:
+        print_table(f"The peers' times over ours. {tables.ceilings_line(limits)}", rows)
+    note("\n".join(f"wrote {path}" for path in files))
+    rates = {record["workload"]: tables.gigabytes_per_second(record) for record in limits}
+    return {"ok": ok, **machine.provenance(), "ceilings": rates, "suites": summaries, "files": list(map(str, files))}

@@ -1,0 +1,86 @@
+import csv
+import io
+from dataclasses import replace
+
+import pytest
+
+from ptxgen.bench import SUITES
+from ptxgen.bench.store import suite_files
+from ptxgen.bench.tables import summary, summary_rows
+from tests.support import ptxgen
+
+DENSE = SUITES["dense"]
+
+
+def invented(suite, ratios, tflops=900):
+    """Records as a run would make them, with cuBLAS alone installed."""
+
+    def record(workload, ratio):
+        time_ms = workload.flops / tflops / 1e9
+        ours = {"status": "measured", "time_ms": time_ms, "spread": 0.01, "trials": []}
+        peers = {peer.name: {"status": "unavailable", "cause": "not here", "trials": []} for peer in suite.peers}
+        peers |= {"ptxgen": ours, "cuBLAS": ours | {"time_ms": time_ms * ratio, "ratio": ratio, "ratio_spread": 0.02}}
+        facts = {"suite": suite.name, "workload": str(workload), "flops": workload.flops, "bytes": workload.bytes_moved}
+        facts |= {"gpu": "Imagined", "driver": "none", "commit": None, "budget": 1, "cold": True, "clock_mhz": None}
+        return facts | {"peers": peers}
+
+    return [record(*each) for each in zip(suite.workloads, ratios, strict=False)]
+
+
+def test_the_suites_have_their_shapes():
+    assert {name: len(suite.workloads) for name, suite in SUITES.items()} == {
+        "dense": 24,
+        "gelu": 6,
+        "fp8": 11,
+        "mma": 1,
+    }
+    assert DENSE.goal.tflops_at in DENSE.workloads
+    assert {each.op.layout for name in ("gelu", "fp8") for each in SUITES[name].workloads} == {"nt"}
+
+
+@pytest.mark.parametrize(
+    ("ratios", "tflops", "met"),
+    [
+        ([1.0, 1.44] * 12, 900, True),
+        ([1.0, 1.2] * 12, 900, False),  # the arithmetic mean would be enough
+        ([0.96] + [1.5] * 23, 900, False),
+        ([1.5] * 24, 790, False),
+        ([1.5] * 23, 900, None),
+    ],
+)
+def test_a_goal_is_met_only_in_every_part_and_on_every_shape(ratios, tflops, met):
+    assert summary(DENSE, invented(DENSE, ratios, tflops))["goal"]["met"] is met
+
+
+def test_the_mean_and_the_least_stand_beside_their_goals():
+    first, second, _ = summary_rows(DENSE, invented(DENSE, [1.0, 1.44] * 12))
+    assert [first[key] for key in ("geometric mean", "least", "TFLOP/s")] == [
+        "1.200x (goal 1.1)",
+        "1.000x (goal 0.97)",
+        "900 (goal 800)",
+    ]
+    assert (second["against"], second["shapes"], second["geometric mean"]) == ("cuBLASLt", "0 of 24", "")
+
+
+def test_a_name_stays_text():
+    suite = replace(DENSE, name="=../<b>|$\\frac{$ 名\n")
+    files = suite_files(suite, invented(suite, [1.0]), [])
+    assert sorted(files) == ["b_frac_名.csv", "b_frac_名.md", "b_frac_名.png"]
+    assert files["b_frac_名.md"].startswith("# =../\\<b\\>\\|\\$\\\\frac{\\$ 名 \n")
+    assert next(csv.DictReader(io.StringIO(files["b_frac_名.csv"])))["suite"].startswith("'=")
+    assert files["b_frac_名.png"].startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--suite", "dens"], "did you mean 'dense'"),
+        (["--device", "emulator"], "cuda or cuda:N"),
+        (["--seconds", "nan"], "--seconds must be above 0"),
+        (["absent.yaml"], "cannot read it"),
+        (["--device", "cuda:99"], "bench needs a GPU"),
+    ],
+)
+def test_bench_refuses_and_writes_nothing(tmp_path, arguments, cause):
+    result = ptxgen("bench", *arguments, "--results", tmp_path / "results")
+    assert (result.exit_code, cause in result.stderr, result.stdout, list(tmp_path.iterdir())) == (2, True, "", [])

@@ -1,0 +1,223 @@
+"""The benchmark's parts on the stand-in driver, and `ptxgen bench` whole."""
+
+import csv
+import importlib.util
+import json
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from ptxgen.bench import ceilings, libraries
+from ptxgen.bench.gemm import triton_peer
+from ptxgen.bench.gemm.cublas import CUBLAS, CUBLAS_LT, Cublas
+from ptxgen.bench.gemm.reference import reference_plan
+from ptxgen.bench.gemm.workload import GemmWorkload
+from ptxgen.bench.track import Track
+from ptxgen.cuda import CudaDevice
+from ptxgen.cuda.timing import Rotation, captured, time_interleaved
+from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
+from ptxgen.errors import DeviceError, Unavailable
+from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.tune.store import read_records
+from tests.cuda.standin.blas import CUBLAS_MS, LT_MS, Blas
+from tests.cuda.standin.driver import Gpu
+from tests.cuda.standin.machine import run_module
+from tests.cuda.standin.worker import with_stand_in
+from tests.support import need, write_spec
+
+pytestmark = pytest.mark.usefixtures("ptxas")
+
+PADDED = GemmShape(5, 6, 7, 2, lda=9, ldb=8, ldc=11, out_offset=3)
+_tracks = []  # one that was collected would free its addresses in the next test's driver
+
+
+def staged(driver, monkeypatch, op, shape):
+    driver.gpus = [Gpu(l2_size=256)]
+    monkeypatch.setattr("ptxgen.cuda.timing._FEWEST_RUNS", 1)
+    functions = Blas(driver).functions()
+    monkeypatch.setattr(libraries, "_open", lambda name: functions)
+    libraries.library.cache_clear()
+    track, workload = Track(), GemmWorkload(op.suited_to([shape]), shape)
+    _tracks.append(track)
+    track.set_up(workload, seed=0)
+    return track, workload
+
+
+def first_variant(peer, workload, track):
+    variant = peer.variants(workload, track.machine(), 1)[0]
+    return variant.build(*variant.arguments)
+
+
+@pytest.mark.parametrize(
+    ("peers", "op", "shape"),
+    [
+        ("both", Gemm(bf16, bf16, bf16, "nt"), GemmShape(5, 6, 7)),
+        ("both", Gemm(f16, f16, f32, "tn", Epilogue(alpha=-0.5, beta=2.0)), PADDED),
+        ("both", Gemm(tf32, tf32, f32, "nn"), GemmShape(5, 6, 7, 3, broadcast_b=True)),
+        ("Lt", Gemm(bf16, bf16, bf16, "tt", Epilogue(f32, "gelu")), GemmShape(5, 6, 7)),
+        ("Lt", Gemm(e4m3, e5m2, bf16, "nt", Epilogue(bf16, "relu", scales="row")), GemmShape(5, 6, 7)),
+    ],
+)
+@with_stand_in
+def test_nvidias_libraries_are_asked_for_our_product(driver, monkeypatch, peers, op, shape):
+    track, workload = staged(driver, monkeypatch, op, shape)
+    assert track.admit(0, first_variant(CUBLAS_LT, workload, track))[0].problems == []
+    if peers == "both":
+        verdict, made_by = track.admit(1, first_variant(CUBLAS, workload, track))
+        assert (verdict.problems, made_by) == ([], "cuBLAS 13.1.2")
+    else:
+        with pytest.raises(Unavailable):
+            first_variant(CUBLAS, workload, track)
+    track.clear()
+    assert (len(driver.allocations), driver.findings) == (1, [])  # the libraries' workspace stays
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("nt", GemmShape(1, 48, 272)), ("tn", PADDED)])
+@with_stand_in
+def test_tritons_kernel_is_right_as_it_is_launched(driver, monkeypatch, session_folder, layout, shape):
+    need(importlib.util.find_spec("triton"), "Triton")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(session_folder / "triton-bench"))
+    monkeypatch.setattr(triton_peer, "CONFIGS", [triton_peer.Config((64, 32, 32), 4, 3)])
+    track, workload = staged(driver, monkeypatch, Gemm(bf16, bf16, bf16, layout), shape)
+    contender = first_variant(triton_peer.TRITON, workload, track)
+    assert (track.admit(0, contender)[0].problems, driver.findings, driver.loaded[-2]) == ([], [], "cubin")
+    assert ("wgmma" in contender.ptx, "cp.async" in contender.ptx) == (True, layout == "nt")
+
+
+@pytest.fixture
+def session_folder(tmp_path_factory):
+    return tmp_path_factory.getbasetemp()
+
+
+class Altered:
+    """cuBLAS, with something wrong about some of its runs."""
+
+    def __init__(self, fault):
+        self.fault, self.runs = fault, 0
+
+    def open(self, stage, workload, cleanup):
+        launch, made_by = Cublas(True).open(stage, workload, cleanup)
+
+        def altered(addresses):
+            self.runs += 1
+            if self.fault == "one element":
+                launch(addresses)
+                stage.gpu.driver.call("cuMemsetD8", addresses["c"] + 2 * (6 * 5 - 1), 0x42, 2)
+            elif self.fault == "past the end":
+                launch(addresses)
+                stage.gpu.driver.call("cuMemsetD8", addresses["c"] + 2 * 6 * 5, 0, 2)
+            elif self.fault == "idle in a graph" and self.runs == 1:
+                launch(addresses)
+
+        return altered, made_by
+
+
+@with_stand_in
+def test_a_contender_that_is_wrong_anywhere_is_not_admitted(driver, monkeypatch):
+    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(5, 6, 7))
+    for fault, problem in [
+        ("one element", "c[0, 4, 5] is 3.128906 and should be"),
+        ("past the end", "out-of-bounds: byte 60 of c"),
+        ("idle", "is nan"),
+        ("idle in a graph", "is nan"),
+    ]:
+        assert track.admit(0, Cublas(True))[0].ok  # what it leaves in c must not let the next one pass
+        assert problem in track.admit(1, Altered(fault))[0].problems[0]
+        with pytest.raises(KeyError):
+            track.race([1], 1.0, 2)
+
+
+@with_stand_in
+def test_a_wrong_reference_is_caught_by_numpy(driver, monkeypatch):
+    monkeypatch.setattr(
+        "ptxgen.bench.gemm.workload.reference_plan", lambda op, target: reference_plan(replace(op, layout="nt"), target)
+    )
+    with pytest.raises(DeviceError, match="away from NumPy's"):
+        staged(driver, monkeypatch, Gemm(), GemmShape(8, 8, 8))
+
+
+@with_stand_in
+def test_operands_longer_than_their_pattern_are_filled_to_the_end(driver, monkeypatch):
+    monkeypatch.setattr("ptxgen.bench.gemm.workload._PATTERN_SHAPE", GemmShape(3, 5, 7))
+    track, _ = staged(driver, monkeypatch, Gemm(epilogue=Epilogue(alpha=1.25)), GemmShape(13, 12, 11, a_offset=1))
+    assert (track.admit(0, Cublas(True))[0].problems, driver.findings) == ([], [])
+
+
+@with_stand_in
+def test_a_ceiling_that_skips_some_memory_is_caught(driver, monkeypatch):
+    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
+    machine, peer = track.machine(), ceilings.ceilings(track.machine()).peers[0]
+    for kind in ("copy", "read"):
+        sweep = ceilings.Sweep(kind, chunks=3, readers=2)
+        track.set_up(sweep, seed=0)
+        for run, ok in ((sweep, True), (replace(sweep, chunks=2), False)):
+            (variant,) = peer.variants(run, machine, 1)
+            assert track.admit(0, variant.build(*variant.arguments))[0].ok == ok
+
+
+@with_stand_in
+def test_contenders_take_turns_in_a_rotating_order(driver):
+    order = []
+
+    def work(name, ms, timed_only=False):
+        driver.clock += ms
+        order.append(name)
+
+    with CudaDevice() as gpu, ExitStack() as cleanup:
+        graphs = [
+            cleanup.enter_context(
+                captured(gpu, lambda _, job=job: driver.enqueue(int(gpu.stream), job), Rotation([{}] * 3, True))
+            )
+            for job in (partial(work, "a", 1.0), partial(work, "b", 2.0), partial(work, "c", 0.5))
+        ]
+        order.clear()
+        samples = time_interleaved(gpu, graphs, total_ms=18 * 9.0, rounds=4)
+    assert samples == [[1.0] * 4, [2.0] * 4, [0.5] * 4]
+    assert "".join(order[::9]) == "abcc" + "bcca" + "ccab" + "abcc" + "bcca" + "ccab"
+
+
+def test_bench_times_what_is_right_and_survives_what_is_not(library, tmp_path):
+    tiles = {"32x32x32": None, "32x96x32": None, "64x96x32": "idle", "64x64x32": "crash", "64x128x32": "hang"}
+    spec = "op: gemm\nname: a|b\nshape: {m: 40, n: 72, k: 24}\nepilogue: {alpha: 1.5}\n"
+    spec += (
+        f"kernel: {{family: mma, warps: [1, 2], stages: 2, splits: 1, prefetch: false}}\ntune: {{tile: {list(tiles)}}}"
+    )
+    faults = {f"tile={tile}": fault for tile, fault in tiles.items() if fault}
+    options = ["--seconds", 0.01, "--time-limit", 5, "--results", tmp_path, "--json"]
+    done = run_module(library, "ptxgen", "bench", write_spec(tmp_path, spec), *options, faults=faults)
+    report, folder = json.loads(done.stdout), tmp_path / "bench-Stand-in_H100"
+    assert (done.returncode, report["ok"], report["gpu"]) == (1, False, "Stand-in H100")
+
+    copy, read, record = read_records(folder / "records.jsonl")
+    assert report["ceilings"] == {
+        each["workload"]: each["bytes"] / each["peers"]["ptxgen"]["time_ms"] / 1e6 for each in (copy, read)
+    }
+    ours, cublas, lt, triton = record["peers"].values()
+    statuses = {"x".join(map(str, trial["settings"]["tile"])): trial["status"] for trial in ours["trials"]}
+    assert statuses == dict(zip(tiles, ["verified", "verified", "wrong", "crashed", "hung"], strict=True))
+    # The stand-in's time grows with the number of blocks.
+    assert (ours["settings"]["tile"], ours["time_ms"]) == ([32, 96, 32], pytest.approx(0.07, rel=1e-4))
+    assert (cublas["ratio"], lt["ratio"]) == pytest.approx((CUBLAS_MS / 0.07, LT_MS[2] / 0.07), rel=1e-4)
+    assert [trial["status"] for trial in lt["trials"]] == ["verified", "verified", "wrong", "verified", "unavailable"]
+    assert (triton["status"], "Triton: unavailable: the Triton kernel is a plain" in done.stderr) == (
+        "unavailable",
+        True,
+    )
+
+    rows = list(csv.DictReader((folder / "spec-a_b.csv").read_text().splitlines()))
+    assert [(row["peer"], row["ratio"][:5]) for row in rows[1:]] == [
+        ("cuBLAS", "1.714"),
+        ("cuBLASLt", "1.028"),
+        ("Triton", ""),
+    ]
+    table = (folder / "spec-a_b.md").read_text()
+    assert all(text in table for text in ("measured on Stand-in H100 (CUDA 13.0)", "1.714x", "hung: it had not ended"))
+    assert (folder / "spec-a_b.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_library_that_is_missing_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("PTXGEN_CUBLAS", str(tmp_path / "libcublas.so"))
+    with pytest.raises(Unavailable, match=r"libcublas cannot be loaded; pip install nvidia-cublas \(.*No such file"):
+        libraries._open("cublas")
