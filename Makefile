@@ -1,13 +1,15 @@
-# Each target sets up what it needs in .venv. None needs a GPU, a driver or a CUDA toolkit.
+# Each target sets up what it needs in .venv, and none needs a GPU, a driver or a CUDA toolkit; gpu-check excepted.
 PYTHON ?= python3
 VENV ?= .venv
 SPEC ?= configs/gemm.yaml
+OUT ?= build/gpu-check
+MINUTES ?= 8
 
 BIN := $(VENV)/bin
 # The oldest cuda-bindings that ptxgen supports, kept beside the newest for the host tests.
 OLD_BINDINGS := $(VENV)/cuda-bindings-13.0
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint benchmark gpu-kit gpu-check clean
 
 demo: $(VENV)/.ptxgen
 	$(BIN)/ptxgen emit $(SPEC) -o build/$(basename $(notdir $(SPEC))).ptx
@@ -29,8 +31,15 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.no_gpu results/no-gpu.md
 	$(BIN)/ptxgen inspect configs -o results/inspect.md >/dev/null
 
+gpu-kit:
+	$(PYTHON) -m gpucheck prepare $(ARGS)
+
+# It installs nothing, since the machine may be offline: it takes .venv if there is one, else $(PYTHON) and the kit.
+gpu-check:
+	$(if $(wildcard $(VENV)/.dev),$(BIN)/python,$(PYTHON)) -m gpucheck run --out $(OUT) --minutes $(MINUTES) $(ARGS)
+
 clean:
-	rm -rf $(VENV) build
+	rm -rf $(VENV) build gpu-kit
 
 $(VENV)/.ptxgen: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ptxgen needs Python 3.11 or later: try make PYTHON=python3.12")'

@@ -1,0 +1,151 @@
+"""The emulator against the hardware, on each family's default kernels and on the corpus.
+
+Both must be right. Where they differ in any bit, the hardware's output is kept: it is the one that counts.
+"""
+
+import io
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from gpucheck import defaults
+from gpucheck.session import Session
+from ptxgen.bench.machine import Machine
+from ptxgen.bench.track import Track
+from ptxgen.cuda import CudaDevice
+from ptxgen.cuda.modules import Assembled, assemble_for
+from ptxgen.dtypes import DTYPES
+from ptxgen.emulator import Emulator
+from ptxgen.errors import KernelFault, ToolError
+from ptxgen.files import file_stem
+from ptxgen.launchfile import load_launch_file
+from ptxgen.plan.arrays import Array, array_dtype
+from ptxgen.plan.device import Device
+from ptxgen.verify.problem import scaled_error
+
+_CORPUS = "corpus "
+_ROOM = {"passed": 6 << 20, "failed": 11 << 20}  # of kept outputs, so that the archive stays under 16 MiB
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: dict[str, Array] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Emulated:
+    """A subject that the emulator has run, ready for the GPU."""
+
+    run: Callable[[Device], Result]
+    result: Result
+    ptx: str
+    assembled: Assembled | None
+    details: dict[str, Any]
+
+
+def compare(session: Session) -> None:
+    data = os.environ.get("PTXGEN_TEST_DATA")
+    folders = sorted(Path(data, "corpus").glob("*/expect.yaml")) if data else []
+    jobs: dict[str, Callable[[Machine], Emulated | str]] = {
+        name: partial(_emulate_default, name) for name in defaults.NAMES
+    }
+    jobs |= {
+        _CORPUS + path.parent.name: partial(_emulate_folder, path.parent)
+        for path in folders
+        if not path.parent.name.startswith("fault-")  # what these do on a GPU is undefined
+    }
+    if not folders:
+        jobs[_CORPUS + "all"] = _no_corpus
+    futures = {name: session.pool.submit(partial(jobs[name], session.bench.machine)) for name in session.pending(jobs)}
+    # The corpus is emulated far sooner, and is compared while the defaults still are.
+    for name in sorted(futures, key=lambda name: not name.startswith(_CORPUS)):
+        if not session.has_time:
+            futures[name].cancel()
+            continue
+        with session.blaming(name):
+            if isinstance(emulated := futures[name].result(), str):
+                session.record(name, "skipped", emulated)
+            else:
+                job = partial(_run_on_gpu, emulated.run, emulated.ptx, emulated.assembled)
+                _judge(session, name, emulated, session.worker.call(job, session.options.time_limit))
+
+
+def _judge(session: Session, name: str, emulated: Emulated, hardware: Result) -> None:
+    problems = [f"the GPU: {problem}" for problem in hardware.problems]
+    problems += [f"the emulator: {problem}" for problem in emulated.result.problems]
+    status, differing, kept = "failed" if problems else "passed", {}, None
+    for key, theirs in hardware.outputs.items():
+        if count := int(np.count_nonzero(_bits(theirs) != _bits(emulated.result.outputs[key]))):
+            differing[key] = {"elements": count, "of": theirs.size, "dtype": str(theirs.dtype)}
+    if differing:
+        data = io.BytesIO()
+        arrays: dict[str, Any] = {file_stem(key): _bits(hardware.outputs[key]) for key in differing}
+        np.savez_compressed(data, **arrays)
+        if session.archive.size_under("hardware") + data.tell() <= _ROOM[status]:
+            kept = f"hardware/{file_stem(name)}.npz"
+            session.attach({kept: data.getvalue()})
+    details = {"identical": not differing, "differing": differing, "kept": kept, "problems": problems}
+    session.record(name, status, problems[0] if problems else None, **details, **emulated.details)
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def _run_on_gpu(run: Callable[[Device], Result], ptx: str, assembled: Assembled | None, track: Track) -> Result:
+    track.gpu.modules.load(ptx, assembled)
+    return run(track.gpu)
+
+
+def _no_corpus(machine: Machine) -> str:
+    return "neither the kit nor PTXGEN_TEST_DATA has a corpus"
+
+
+def _emulate_default(name: str, machine: Machine) -> Emulated | str:
+    if isinstance(default := defaults.build(name, machine), str):
+        return default
+    run, kernel = partial(_run_default, default), default.kernel
+    details = {"spec": default.spec, "cases": {case.purpose: case.shape.to_dict() for case in default.cases}}
+    return Emulated(run, run(Emulator(sms=machine.model.sms)), kernel.ptx, kernel.assembled, details)
+
+
+def _run_default(default: defaults.Default, device: Device) -> Result:
+    result = Result()
+    for case in default.cases:
+        problem = case.problem()
+        with problem.operands(device) as operands:
+            outcome = operands.run(default.kernel.plan, default.kernel.ptx)
+        result.outputs[case.purpose] = outcome.outputs["c"]
+        result.problems.extend(f"on {case.shape}: {each}" for each in problem.judge(outcome).problems)
+    return result
+
+
+def _emulate_folder(folder: Path, machine: Machine) -> Emulated | str:
+    launch, assembled = load_launch_file(folder / "launch.yaml"), None
+    if not launch.target.runs_on(machine.capability):
+        return f"{machine.model.name} cannot run {launch.target.name} code"
+    with suppress(ToolError):  # the driver's compiler then has its turn
+        assembled = assemble_for(launch.ptx, machine.capability)
+    run = partial(_run_folder, folder)
+    return Emulated(run, run(Emulator(strict=False, sms=machine.model.sms)), launch.ptx, assembled, {})
+
+
+def _run_folder(folder: Path, device: Device) -> Result:
+    outcome = load_launch_file(folder / "launch.yaml").run(device)
+    if isinstance(device, CudaDevice) and not outcome.outputs:
+        raise KernelFault(outcome.findings[0].message)
+    result = Result({}, list(map(str, outcome.findings)))
+    for name, check in yaml.safe_load((folder / "expect.yaml").read_text())["outputs"].items():
+        result.outputs[name] = outcome.outputs[name].view(array_dtype(DTYPES[check["dtype"]]))
+        error, at = scaled_error(result.outputs[name], np.load(folder / check["file"]).astype(np.float64))
+        if not error <= float(check["tolerance"]):
+            result.problems.append(f"element {at} of {name} is off by {error:.2g}, over {check['tolerance']}")
+    return result

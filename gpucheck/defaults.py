@@ -1,0 +1,97 @@
+"""Each family's default kernels, and the first thing to do with them: see that they run."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gpucheck.session import Session
+from ptxgen.bench.kernel import Kernel
+from ptxgen.bench.machine import Machine
+from ptxgen.bench.track import Track
+from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
+from ptxgen.errors import ConfigError
+from ptxgen.kernels import FAMILIES, choose
+from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.spec.emit import emit, full_spec
+from ptxgen.verify import Case, awkward_cases
+from ptxgen.verify.cases import fitted
+from ptxgen.workers import report
+
+_LARGE = GemmShape(4096, 4096, 4096)
+# A kernel is chosen for each, so that between them they take a family's main paths.
+_PROBLEMS = {
+    "large": (Gemm(bf16, bf16, bf16, "nt"), _LARGE),
+    "skinny": (Gemm(bf16, bf16, bf16, "nt"), GemmShape(16, 4096, 14336)),
+    "small": (Gemm(bf16, bf16, bf16, "nn"), GemmShape(512, 512, 512)),
+    "fused": (Gemm(f16, f16, f32, "tn", Epilogue(f32, "gelu", alpha=0.5, beta=2.0)), _LARGE),
+    "unaligned": (Gemm(bf16, bf16, bf16, "nn"), GemmShape(4097, 4095, 4099)),
+    "fp8": (Gemm(e4m3, e4m3, bf16, "nt"), _LARGE),
+    "tf32": (Gemm(tf32, tf32, f32, "nt"), _LARGE),
+}
+NAMES = {f"{family} {problem}": (family, problem) for problem in _PROBLEMS for family in FAMILIES}
+
+
+@dataclass(frozen=True)
+class Default:
+    spec: dict[str, Any]
+    kernel: Kernel
+    cases: list[Case]  # small enough for the emulator
+    many_tiles: Case
+
+
+def build(name: str, machine: Machine) -> Default | str:
+    """The kernel, or why the family has none for the problem."""
+    family, problem = NAMES[name]
+    op, shape = _PROBLEMS[problem]
+    try:
+        candidate = choose(op.suited_to([shape]), [shape], machine.target, {"family": family})
+    except ConfigError as refusal:
+        return str(refusal)
+    op, outline, emitted = candidate.op, candidate.outline(), emit(name, candidate, [shape])
+    (m, n, k), sms = outline.tile, machine.model.sms
+    many_tiles = Case("three tiles to an SM", op, fitted(op, GemmShape(3 * m - 1, sms * n - 8, 3 * k)))
+    kernel = Kernel.of(emitted.plan, emitted.ptx, machine.capability)
+    return Default(full_spec(name, candidate, [shape]), kernel, awkward_cases(op, outline, far=False), many_tiles)
+
+
+def built(session: Session, names: Iterable[str]) -> Iterator[tuple[str, Default]]:
+    """Those that exist, while there is time. The others are recorded."""
+    futures = {name: session.pool.submit(partial(build, name, session.bench.machine)) for name in names}
+    for name, future in futures.items():
+        with session.blaming(name):
+            if not session.has_time:
+                future.cancel()
+            elif isinstance(default := future.result(), str):
+                session.record(name, "skipped", default)
+            else:
+                yield name, default
+
+
+def smoke(session: Session) -> None:
+    limit = session.options.time_limit
+    for name, default in built(session, session.pending(NAMES)):
+        reached: list[str] = []
+        with session.blaming(name, spec=default.spec, cases_begun=reached):
+            cases = session.worker.call(partial(_run_cases, default, limit), limit, reached.append)
+            problems = [f"on {case['shape']}: {problem}" for case in cases for problem in case["problems"]]
+            status, cause = ("failed", problems[0]) if problems else ("passed", None)
+            session.record(name, status, cause, spec=default.spec, cases=cases)
+
+
+def hanging_families(session: Session) -> set[str]:
+    """Those whose every kernel hung. Timing one would spend the time limit on each shape."""
+    tried = [task for task in session.archive.of_step("smoke") if task["task"] in NAMES and task["status"] != "skipped"]
+    ended = {NAMES[task["task"]][0] for task in tried if task["status"] != "hung"}
+    return {NAMES[task["task"]][0] for task in tried} - ended
+
+
+def _run_cases(default: Default, limit: float, track: Track) -> list[dict[str, Any]]:
+    kernel, results = default.kernel, []
+    track.gpu.modules.load(kernel.ptx, kernel.assembled)
+    for case in (*default.cases, default.many_tiles):
+        report(str(case.shape), limit)
+        verdict = case.problem().check(track.gpu, kernel.plan, kernel.ptx)
+        facts = {"max_error": verdict.max_error, "tolerance": verdict.tolerance, "problems": verdict.problems}
+        results.append({"purpose": case.purpose, "shape": str(case.shape)} | facts)
+    return results

@@ -1,0 +1,24 @@
+"""What a run was asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpucheck import ROOT
+
+# In order, with each one's share of the budget. What a step does not use goes to those after it.
+STEPS = {"smoke": 6, "defaults": 20, "agreement": 10, "tests": 22, "tune": 3, "bench": 39}
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path = Path("build/gpu-check")
+    minutes: float = 8.0
+    resume: Path | None = None
+    steps: Sequence[str] = tuple(STEPS)
+    match: str = ""
+    specs: Sequence[Path] = ()
+    tests: Sequence[Path] = (ROOT / "tests",)
+    budget: int = 12
+    seconds: float = 1.0
+    time_limit: float = 10.0

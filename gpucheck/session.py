@@ -1,0 +1,75 @@
+"""What the steps share: the GPU's worker, the other cores, and the archive."""
+
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpucheck.archive import FAILURES, Archive
+from gpucheck.options import Options
+from gpucheck.summary import markdown_summary
+from ptxgen.bench import Bench, Suite
+from ptxgen.bench.tables import last_line
+from ptxgen.bench.track import Track
+from ptxgen.files import printable, write_files
+from ptxgen.workers import JobError, Pool, Worker
+
+ARCHIVE, SUMMARY = "gpu-check.zip", "summary.md"
+_LONGEST_CAUSE = 4000
+
+
+@dataclass
+class Session:
+    options: Options
+    archive: Archive
+    worker: Worker[Track]
+    pool: Pool
+    bench: Bench
+    suites: Sequence[Suite]
+    step: str = ""
+    until: float = 0.0  # when the step should start no more tasks, in `time.monotonic`'s seconds
+    _saved: float = 0.0
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    @property
+    def has_time(self) -> bool:
+        return time.monotonic() < self.until
+
+    def pending(self, names: Iterable[str]) -> list[str]:
+        """Of all the step's tasks, those that were asked for and have no result. A failure is not tried again."""
+        with self._lock:
+            done = {task["task"] for task in self.archive.of_step(self.step)}
+            wanted = [name for name in names if re.search(self.options.match, f"{self.step}/{name}")]
+            self.archive.totals[self.step] = len(done.union(wanted))
+        return [name for name in wanted if name not in done]
+
+    def record(self, name: str, status: str, cause: str | None = None, **details: Any) -> None:
+        with self._lock:
+            cause = cause and cause[-_LONGEST_CAUSE:]
+            self.archive.tasks[self.step, name] = {"step": self.step, "task": name, "status": status, "cause": cause}
+            self.archive.tasks[self.step, name] |= details
+            if status in FAILURES:
+                print(printable(f"{self.step}: {name}: {status}: {last_line(cause)}"[:240]), file=sys.stderr)
+            if self.step != "tests" or time.monotonic() > self._saved + 1:  # tests end many to a second
+                self.save()
+
+    @contextmanager
+    def blaming(self, name: str, **details: Any) -> Iterator[None]:
+        """Records a job's failure against the task, and goes on."""
+        try:
+            yield
+        except JobError as error:
+            self.record(name, error.ending if error.ending in FAILURES else "failed", str(error), **details)
+
+    def attach(self, files: Mapping[str, str | bytes]) -> None:
+        self.archive.files |= {name: each.encode() if isinstance(each, str) else each for name, each in files.items()}
+
+    def save(self) -> None:
+        with self._lock:
+            out, summary = self.options.out, markdown_summary(self.archive, self.suites)
+            write_files({out / ARCHIVE: self.archive.to_bytes(), out / SUMMARY: summary})
+            self._saved = time.monotonic()
