@@ -5,7 +5,9 @@ Both must be right. Where they differ in any bit, the hardware's output is kept:
 
 import io
 import os
+import time
 from collections.abc import Callable
+from concurrent.futures import as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +33,7 @@ from ptxgen.plan.device import Device
 from ptxgen.verify.problem import scaled_error
 
 _CORPUS = "corpus "
+_PATIENCE = 2  # times a kernel's time limit, since a task has many cases
 _ROOM = {"passed": 6 << 20, "failed": 11 << 20}  # of kept outputs, so that the archive stays under 16 MiB
 
 
@@ -64,18 +67,26 @@ def compare(session: Session) -> None:
     }
     if not folders:
         jobs[_CORPUS + "all"] = _no_corpus
-    futures = {name: session.pool.submit(partial(jobs[name], session.bench.machine)) for name in session.pending(jobs)}
-    # The corpus is emulated far sooner, and is compared while the defaults still are.
-    for name in sorted(futures, key=lambda name: not name.startswith(_CORPUS)):
-        if not session.has_time:
-            futures[name].cancel()
-            continue
-        with session.blaming(name):
-            if isinstance(emulated := futures[name].result(), str):
-                session.record(name, "skipped", emulated)
-            else:
-                job = partial(_run_on_gpu, emulated.run, emulated.ptx, emulated.assembled)
-                _judge(session, name, emulated, session.worker.call(job, session.options.time_limit))
+    names = {session.pool.submit(partial(jobs[name], session.bench.machine)): name for name in session.pending(jobs)}
+    try:
+        for future in as_completed(names, session.until - time.monotonic()):
+            with session.blaming(names[future]):
+                _run_and_judge(session, names[future], future.result())
+            if not session.has_time:
+                break
+    except TimeoutError:
+        pass
+    finally:
+        for future in names:
+            future.cancel()
+
+
+def _run_and_judge(session: Session, name: str, emulated: Emulated | str) -> None:
+    if isinstance(emulated, str):
+        session.record(name, "skipped", emulated)
+    else:
+        job = partial(_run_on_gpu, emulated.run, emulated.ptx, emulated.assembled)
+        _judge(session, name, emulated, session.worker.call(job, _PATIENCE * session.options.time_limit))
 
 
 def _judge(session: Session, name: str, emulated: Emulated, hardware: Result) -> None:
@@ -113,17 +124,17 @@ def _emulate_default(name: str, machine: Machine) -> Emulated | str:
     if isinstance(default := defaults.build(name, machine), str):
         return default
     run, kernel = partial(_run_default, default), default.kernel
-    details = {"spec": default.spec, "cases": {case.purpose: case.shape.to_dict() for case in default.cases}}
+    details = {"spec": default.spec, "cases": [case.shape.to_dict() for case in default.cases]}
     return Emulated(run, run(Emulator(sms=machine.model.sms)), kernel.ptx, kernel.assembled, details)
 
 
 def _run_default(default: defaults.Default, device: Device) -> Result:
     result = Result()
-    for case in default.cases:
+    for index, case in enumerate(default.cases):
         problem = case.problem()
         with problem.operands(device) as operands:
             outcome = operands.run(default.kernel.plan, default.kernel.ptx)
-        result.outputs[case.purpose] = outcome.outputs["c"]
+        result.outputs[f"case{index}"] = outcome.outputs["c"]
         result.problems.extend(f"on {case.shape}: {each}" for each in problem.judge(outcome).problems)
     return result
 

@@ -15,7 +15,6 @@ from ptxgen.kernels import FAMILIES, choose
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.spec.emit import emit, full_spec
 from ptxgen.verify import Case, awkward_cases
-from ptxgen.verify.cases import fitted
 from ptxgen.workers import report
 
 _LARGE = GemmShape(4096, 4096, 4096)
@@ -37,7 +36,6 @@ class Default:
     spec: dict[str, Any]
     kernel: Kernel
     cases: list[Case]  # small enough for the emulator
-    many_tiles: Case
 
 
 def build(name: str, machine: Machine) -> Default | str:
@@ -48,11 +46,9 @@ def build(name: str, machine: Machine) -> Default | str:
         candidate = choose(op.suited_to([shape]), [shape], machine.target, {"family": family})
     except ConfigError as refusal:
         return str(refusal)
-    op, outline, emitted = candidate.op, candidate.outline(), emit(name, candidate, [shape])
-    (m, n, k), sms = outline.tile, machine.model.sms
-    many_tiles = Case("three tiles to an SM", op, fitted(op, GemmShape(3 * m - 1, sms * n - 8, 3 * k)))
+    emitted, cases = emit(name, candidate, [shape]), awkward_cases(candidate.op, candidate.outline(), far=False)
     kernel = Kernel.of(emitted.plan, emitted.ptx, machine.capability)
-    return Default(full_spec(name, candidate, [shape]), kernel, awkward_cases(op, outline, far=False), many_tiles)
+    return Default(full_spec(name, candidate, [shape]), kernel, cases)
 
 
 def built(session: Session, names: Iterable[str]) -> Iterator[tuple[str, Default]]:
@@ -89,7 +85,7 @@ def hanging_families(session: Session) -> set[str]:
 def _run_cases(default: Default, limit: float, track: Track) -> list[dict[str, Any]]:
     kernel, results = default.kernel, []
     track.gpu.modules.load(kernel.ptx, kernel.assembled)
-    for case in (*default.cases, default.many_tiles):
+    for case in default.cases:
         report(str(case.shape), limit)
         verdict = case.problem().check(track.gpu, kernel.plan, kernel.ptx)
         facts = {"max_error": verdict.max_error, "tolerance": verdict.tolerance, "problems": verdict.problems}

@@ -19,12 +19,14 @@ from ptxgen.errors import InputError, KernelFault
 from ptxgen.workers import JobError, Worker, report
 
 _MOST_PROCESSES = 14
-_PATIENCE, _COLLECTING = 6, 120.0  # times a kernel's time limit, since a test also compiles; seconds
+_PATIENCE, _COLLECTING = 10, 120.0  # times a kernel's time limit, since a test also compiles; seconds
 
 
 def run_tests(session: Session) -> None:
     count = min(session.pool.size, _MOST_PROCESSES)
-    workers = [Worker(CudaDevice, deadline=session.worker.deadline) for _ in range(count)]
+    # A test that is still running then is left for later, unblamed: its own limit is too long to wait for.
+    deadline = min(session.worker.deadline, session.until + session.options.time_limit)
+    workers = [Worker(CudaDevice, deadline=deadline) for _ in range(count)]
     with ThreadPoolExecutor(count) as threads:
         try:
             list(threads.map(partial(_run_shard, session, count), range(count), workers))

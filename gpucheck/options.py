@@ -21,4 +21,4 @@ class Options:
     tests: Sequence[Path] = (ROOT / "tests",)
     budget: int = 12
     seconds: float = 1.0
-    time_limit: float = 10.0
+    time_limit: float = 5.0

@@ -38,6 +38,7 @@ def speed_rows(archive: Archive, suites: Sequence[Suite]) -> list[dict[str, str]
         for suite in suites
         if (records := bench_records(archive, step, suite.name))
         for row in tables.summary_rows(suite, records)
+        if row["goal"] or row["geometric mean"]
     ]
 
 

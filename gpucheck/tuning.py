@@ -14,7 +14,7 @@ from ptxgen.workers import report
 
 _SPEC = "op: gemm\ndtypes: bf16\nshape: {{m: 1024, n: 1024, k: 1024}}\nkernel: {{family: {}}}\n"
 _TRIALS = 4
-_PATIENCE = 3  # times a kernel's time limit, since a trial also compiles
+_PATIENCE = 4  # times a kernel's time limit, since a trial also compiles
 
 
 def tune(session: Session) -> None:

@@ -27,6 +27,7 @@ T = TypeVar("T")
 Ending = Literal["refused", "failed", "crashed", "hung"]
 
 _START_LIMIT, _EXIT_LIMIT = 120.0, 10.0  # seconds
+_MOST_WORKERS = 32  # more would outrun one GPU, and each holds hundreds of megabytes
 _parent: Connection | None = None  # in a worker's process
 
 
@@ -149,7 +150,7 @@ class Pool:
     """Workers with no state, one to a core, at low priority. Jobs start in the order in which they are given."""
 
     def __init__(self, size: int | None = None, deadline: float = math.inf) -> None:
-        self.size = size or core_count()
+        self.size = size or min(_core_count(), _MOST_WORKERS)
         self._workers = [Worker(_yield_the_core, deadline=deadline) for _ in range(self.size)]
         self._idle: LifoQueue[Worker[None]] = LifoQueue()  # so that a process is started only if the others are busy
         for worker in self._workers:
@@ -165,7 +166,7 @@ class Pool:
             worker.close()
         self._threads.shutdown()
 
-    def submit(self, job: Callable[[], T], limit: float = 300.0) -> Future[T]:
+    def submit(self, job: Callable[[], T], limit: float = 120.0) -> Future[T]:
         return self._threads.submit(self._run, job, limit)
 
     def _run(self, job: Callable[[], T], limit: float) -> T:
@@ -176,7 +177,7 @@ class Pool:
             self._idle.put(worker)
 
 
-def core_count() -> int:
+def _core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

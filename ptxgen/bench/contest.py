@@ -23,7 +23,7 @@ Record: TypeAlias = dict[str, Any]
 
 _HEAT_ROUNDS, _FINAL_ROUNDS = 4, 12
 _HEAT_MS = 12.0  # for each variant
-_PATIENCE = 10  # times the time limit, for what may load a library or compute a reference
+_PATIENCE = 20  # times the time limit, for what may load a library or compute a reference
 _MOST_LOST = 3  # variants of one peer that may crash or hang on one workload, before the rest are passed over
 
 

@@ -76,11 +76,11 @@ def workload_row(record: Record) -> dict[str, str]:
 
 
 def setbacks(records: Sequence[Record]) -> list[str]:
-    """Why any peer has no time, and each fault of a variant of ours."""
+    """Why any peer has no time, and why any variant of ours was not admitted."""
     shapes: dict[str, list[str]] = {}
     for record in records:
         for name, peer in record["peers"].items():
-            faults = [trial for trial in peer["trials"] if name == OURS and trial["status"] in FAULTS]
+            faults = [trial for trial in peer["trials"] if name == OURS and trial["status"] != "verified"]
             for each in faults or [peer] * (peer["status"] != "measured"):
                 who = f"{name} {_settings(each)}".strip()
                 line = f"{who}: {each['status']}: {last_line(each['cause'])}"

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ptxgen.cuda.device import CudaDevice
+from ptxgen.errors import DeviceError
 
 
 class Monitor:
@@ -14,7 +15,7 @@ class Monitor:
             import pynvml
         except ImportError:
             return
-        with suppress(pynvml.NVMLError):
+        with suppress(pynvml.NVMLError, DeviceError):
             pynvml.nvmlInit()
             self.driver_release = str(pynvml.nvmlSystemGetDriverVersion())
             # By its place on the bus, since CUDA may number the GPUs differently.

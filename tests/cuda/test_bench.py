@@ -158,6 +158,18 @@ def test_a_ceiling_that_skips_some_memory_is_caught(driver, monkeypatch):
 
 
 @with_stand_in
+def test_the_drivers_release_and_the_clock_are_recorded(driver, monkeypatch):
+    nvml = need(importlib.util.find_spec("pynvml"), "nvidia-ml-py") and importlib.import_module("pynvml")
+    monkeypatch.setattr(nvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(nvml, "nvmlSystemGetDriverVersion", lambda: "580.1")
+    monkeypatch.setattr(nvml, "nvmlDeviceGetHandleByPciBusId", {"0000:00:00.0": "handle"}.get)
+    monkeypatch.setattr(nvml, "nvmlDeviceGetClockInfo", lambda *asked: {("handle", nvml.NVML_CLOCK_SM): 1755}[asked])
+    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
+    track.admit(0, Cublas(True))
+    assert (track.machine().driver, track.race([0], 1.0, 2)[1]) == ("CUDA 13.0, 580.1", 1755)
+
+
+@with_stand_in
 def test_contenders_take_turns_in_a_rotating_order(driver):
     order = []
 

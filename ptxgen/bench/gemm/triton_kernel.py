@@ -1,4 +1,4 @@
-"""A GEMM in Triton, in the form that most of its users write: block pointers by hand, and tiles taken in bands."""
+"""A GEMM in Triton, in the form that most of its users write: tensors of pointers, and tiles taken in bands."""
 
 import triton
 import triton.language as tl
