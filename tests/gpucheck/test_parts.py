@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpucheck import kit, run
+from gpucheck import defaults, kit, run, speed
 from gpucheck.archive import Archive
 from gpucheck.options import Options
+from ptxgen.bench import SUITES
 from ptxgen.errors import InputError
 
 
@@ -89,3 +90,14 @@ def test_no_step_can_take_anothers_time_and_what_is_left_goes_round_again(monkey
     run._run_steps(session, end=100.0)
     assert turns == [("tests", 25), ("bench", 10), ("tests", 65)]
     assert "ZeroDivisionError" in session.archive.of_step("smoke")[0]["cause"]
+
+
+@pytest.mark.parametrize(("skinny", "axes"), [("hung", {"family": ["mma"]}), ("failed", {})])
+def test_a_family_is_left_untimed_only_if_its_every_kernel_hung(monkeypatch, skinny, axes):
+    monkeypatch.setattr(run.Session, "save", lambda self: None)
+    monkeypatch.setattr(speed, "FAMILIES", ["mma", "wgmma"])
+    session = run.Session(Options(), Archive({}), None, None, None, [], step="smoke")
+    statuses = {"mma large": "passed", "wgmma large": "hung", "wgmma skinny": skinny, "wgmma fp8": "skipped"}
+    for name, status in statuses.items():
+        session.record(name, status)
+    assert speed._without(SUITES["dense"].workloads[0], defaults.hanging_families(session)).axes == axes
