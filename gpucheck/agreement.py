@@ -134,7 +134,7 @@ def _run_default(default: defaults.Default, device: Device) -> Result:
         problem = case.problem()
         with problem.operands(device) as operands:
             outcome = operands.run(default.kernel.plan, default.kernel.ptx)
-        result.outputs[f"case{index}"] = outcome.outputs["c"]
+        result.outputs.update({f"{index}-{name}": output for name, output in outcome.outputs.items()})
         result.problems.extend(f"on {case.shape}: {each}" for each in problem.judge(outcome).problems)
     return result
 

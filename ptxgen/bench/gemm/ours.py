@@ -7,7 +7,7 @@ from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
 from ptxgen.bench.suite import OURS, Peer, Variant
 from ptxgen.kernels import FAMILIES, Candidate, candidates, choose
-from ptxgen.ops import Gemm
+from ptxgen.ops import Op
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.emit import emit
 from ptxgen.tune.shortlist import shortlist
@@ -20,15 +20,15 @@ def _variants(workload: GemmWorkload, machine: Machine, budget: int) -> list[Var
         chosen.append(choose(op, [shape], target, {key: values[0] for key, values in axes.items()}))
     if len(chosen) < budget:
         chosen += shortlist(candidates(op, target, axes), shape, machine.model, budget)
-    return [variant_of(candidate, machine) for candidate in list(dict.fromkeys(chosen))[:budget]]
+    return [_variant(candidate, machine) for candidate in list(dict.fromkeys(chosen))[:budget]]
 
 
-def variant_of(candidate: Candidate, machine: Machine) -> Variant:
+def _variant(candidate: Candidate, machine: Machine) -> Variant:
     arguments = candidate.op, candidate.family.name, candidate.config, candidate.target, machine.capability
     return Variant(_build, arguments, candidate.settings())
 
 
-def _build(op: Gemm, family: str, config: Any, target: Target, capability: tuple[int, int]) -> Kernel:
+def _build(op: Op, family: str, config: Any, target: Target, capability: tuple[int, int]) -> Kernel:
     emitted = emit("bench", Candidate(op, FAMILIES[family], config, target), [])
     return Kernel.of(emitted.plan, emitted.ptx, capability)
 

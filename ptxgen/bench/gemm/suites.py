@@ -1,6 +1,7 @@
 """The GEMM suites and their goals, which are for an H100."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from ptxgen.bench.gemm.cublas import CUBLAS, CUBLAS_LT
 from ptxgen.bench.gemm.ours import PTXGEN
@@ -50,13 +51,16 @@ SUITES = {suite.name: suite for suite in (_DENSE, _GELU, _FP8, _MMA)}
 
 def suite_of_spec(spec: Spec, machine: Machine) -> Suite:
     """A spec's shapes, with its `kernel` and `tune` sections as `tune` reads them. Raises the spec's mistakes."""
-    target = spec.target or machine.target
+    target, op = spec.target or machine.target, spec.op
+    if not isinstance(op, Gemm):
+        raise DocumentError([spec.document.mistake(("op",), f"bench times gemm, and has no peers for {op.name}")])
     if not target.runs_on(machine.capability):
         raise DocumentError([spec.document.mistake(("target",), f"{machine.model.name} cannot run {target.name} code")])
     for shape in spec.shapes:
         spec.search_space(shape, target)
-        if not shape.batch * shape.m * shape.n:
+        if not shape.outputs:
             raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be timed: its output is empty")])
     axes = {key: [value] for key, value in spec.kernel.items()} | dict(spec.tune)
-    workloads = [GemmWorkload(spec.op.suited_to([shape]), shape, axes, spec.target) for shape in spec.shapes]
+    shapes = cast(Sequence[GemmShape], spec.shapes)
+    workloads = [GemmWorkload(op.suited_to([shape]), shape, axes, spec.target) for shape in shapes]
     return Suite(f"spec-{spec.name}", workloads, _PEERS)

@@ -15,7 +15,6 @@ from ptxgen.cuda import CudaDevice
 from ptxgen.errors import DeviceError
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ops.gemm import BATCH, M, N
-from ptxgen.ops.gemm_reference import random_inputs, reference
 from ptxgen.plan import Dim, evaluate
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.placement import Placement
@@ -48,11 +47,8 @@ class GemmWorkload:
 
     def to_dict(self) -> dict[str, Any]:
         """As a spec writes it."""
-        op = self.op
-        epilogue = {key: getattr(value, "name", value) for key, value in vars(op.epilogue).items() if value is not None}
-        dtypes = {"a": op.a_dtype.name, "b": op.b_dtype.name, "out": op.out_dtype.name}
-        problem = {"op": "gemm", "shape": self.shape.to_dict(), "dtypes": dtypes, "layout": op.layout}
-        return problem | {"epilogue": epilogue} | ({"target": self.target.name} if self.target else {})
+        problem = {"op": self.op.name, "shape": self.shape.to_dict(), **self.op.spec_keys()}
+        return problem | ({"target": self.target.name} if self.target else {})
 
     def stage(self, gpu: CudaDevice, seed: int, cleanup: ExitStack) -> tuple[Stage, Callable[[], Verdict]]:
         op, shape, target = self.op, self.shape, target_for(gpu.capability)
@@ -88,11 +84,11 @@ class GemmWorkload:
         batch_step, row_step, _ = expected.layout.strides
         starts = [expected.address + int(batch) * batch_step + int(row) * row_step for batch in batches for row in rows]
         theirs = np.array([stage.gpu.download(start, row_step).view(np.float32)[columns] for start in starts])
-        error, _ = scaled_error(theirs, reference(self.op, sample, inputs))
+        error, _ = scaled_error(theirs, self.op.expected(sample, inputs)["c"])
         if not error <= _REFERENCE_TOLERANCE:
             raise DeviceError(f"the reference that the GPU computed is {error:.2g} away from NumPy's")
 
 
 @lru_cache(maxsize=8)
 def _patterns(op: Gemm, seed: int) -> dict[str, Array]:
-    return {name: values.reshape(-1) for name, values in random_inputs(op, _PATTERN_SHAPE, seed).items()}
+    return {name: values.reshape(-1) for name, values in op.inputs(_PATTERN_SHAPE, seed).items()}
