@@ -11,15 +11,16 @@ from ptxgen.bench.machine import Machine
 from ptxgen.bench.track import Track
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.errors import ConfigError
-from ptxgen.kernels import FAMILIES, choose
-from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.kernels import choose, families_of
+from ptxgen.ops import Epilogue, Gemm, GemmShape, Op, Shape
+from ptxgen.ops.grouped_gemm import GroupedGemm, GroupedShape
 from ptxgen.spec.emit import emit, full_spec
 from ptxgen.verify import Case, awkward_cases
 from ptxgen.workers import report
 
 _LARGE = GemmShape(4096, 4096, 4096)
 # A kernel is chosen for each, so that between them they take a family's main paths.
-_PROBLEMS = {
+_PROBLEMS: dict[str, tuple[Op, Shape]] = {
     "large": (Gemm(bf16, bf16, bf16, "nt"), _LARGE),
     "skinny": (Gemm(bf16, bf16, bf16, "nt"), GemmShape(16, 4096, 14336)),
     "small": (Gemm(bf16, bf16, bf16, "nn"), GemmShape(512, 512, 512)),
@@ -27,8 +28,15 @@ _PROBLEMS = {
     "unaligned": (Gemm(bf16, bf16, bf16, "nn"), GemmShape(4097, 4095, 4099)),
     "fp8": (Gemm(e4m3, e4m3, bf16, "nt"), _LARGE),
     "tf32": (Gemm(tf32, tf32, f32, "nt"), _LARGE),
+    "f32": (Gemm(f32, f32, f32), _LARGE),
+    "grouped": (GroupedGemm(bf16, bf16, bf16), GroupedShape(8192, 14336, 4096, 8)),
+    "grouped decode": (GroupedGemm(), GroupedShape(64, 4096, 14336, 8)),
 }
-NAMES = {f"{family} {problem}": (family, problem) for problem in _PROBLEMS for family in FAMILIES}
+NAMES = {
+    f"{family} {problem}": (family, problem)
+    for problem, (op, _) in _PROBLEMS.items()
+    for family in families_of(op.name)
+}
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,9 @@ def assert_folder_passes(folder, device):
         assert error <= float(check["tolerance"])
 
 
-def kernel_for(op, shapes, target="sm_80", **settings):
-    return choose(op.suited_to(shapes) if shapes else op, shapes or [GemmShape()], get_target(target), settings)
+def kernel_for(op, shapes, target="sm_80", like=None, **settings):
+    """With no shapes, the op assumes what it says and is chosen for a problem `like` this."""
+    return choose(op.suited_to(shapes) if shapes else op, shapes or [like or GemmShape()], get_target(target), settings)
 
 
 def skip_unless_it_runs(device, target):

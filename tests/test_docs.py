@@ -20,7 +20,7 @@ def test_python_examples(block):
     exec(block, {})
 
 
-@pytest.mark.parametrize("block", blocks("yaml", "op: gemm"))
+@pytest.mark.parametrize("block", blocks("yaml", "op: "))
 def test_spec_examples(tmp_path, block):
     spec = load_spec(write_spec(tmp_path, block), check=Spec.choose)
     assert spec.search_space(spec.shapes[0], spec.choose().target)

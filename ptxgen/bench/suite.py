@@ -30,7 +30,7 @@ class Workload(Protocol):
 
 
 class Contender(Protocol):
-    """One way to compute a workload."""
+    """One way to compute a workload. One that only does comparable work has a `gives_the_answer` that is false."""
 
     def open(self, stage: Stage, workload: Any, cleanup: ExitStack) -> tuple[Launcher, str]:
         """How to queue a run, and the compiler or library whose code that is, with its version."""

@@ -44,12 +44,12 @@ class Track:
             launcher, made_by = contender.open(stage, self._workload, cleanup)
             stage.reset_outputs()
             launcher(stage.addresses)
-            verdict = self._judged()
+            verdict = self._judged(contender)
             if not verdict.ok:
                 return verdict, made_by
             stage.reset_outputs()
             graph = cleanup.enter_context(captured(self.gpu, launcher, stage.rotation))
-            verdict = verdict if stage.accumulates else self._judged()
+            verdict = verdict if stage.accumulates else self._judged(contender)
             if verdict.ok:
                 self._graphs[number] = graph
                 self._cleanup.push(cleanup.pop_all())
@@ -62,6 +62,8 @@ class Track:
         samples = time_interleaved(self.gpu, graphs, total_ms, rounds, lambda: clocks.append(self._monitor.clock_mhz()))
         return samples, clocks[0]
 
-    def _judged(self) -> Verdict:
+    def _judged(self, contender: Contender) -> Verdict:
         self.gpu.synchronize()  # before the judge loads any code
-        return self._judge()
+        if getattr(contender, "gives_the_answer", True):
+            return self._judge()
+        return Verdict(0.0, 0.0, self.gpu.broken_guards())

@@ -18,7 +18,7 @@ def bench(
     ] = None,
     suite: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="dense, gelu, fp8 or mma. The default, with no PATH, is all."),
+        typer.Option(metavar="NAME", help="dense, gelu, fp8, mma, grouped or q4k. The default, with no PATH, is all."),
     ] = None,
     budget: Annotated[int, typer.Option(min=1, help="Our candidates for each shape; 1 is the untuned default.")] = 16,
     seconds: Annotated[float, typer.Option(help="How long each shape's finalists are timed.")] = 3.0,

@@ -24,7 +24,7 @@ class CudaDevice:
         count = driver.call("cuDeviceGetCount")
         if not 0 <= ordinal < count:
             raise DeviceError(f"there is no GPU {ordinal}; the driver sees {count}")
-        self._device = driver.call("cuDeviceGet", ordinal)
+        self.ordinal, self._device = ordinal, driver.call("cuDeviceGet", ordinal)
         self.name: str = driver.call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode(errors="replace")
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.sms, self.l2_size = self._attribute("MULTIPROCESSOR_COUNT"), self._attribute("L2_CACHE_SIZE")

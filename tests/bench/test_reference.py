@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ptxgen.bench import SUITES
 from ptxgen.bench.gemm.reference import EXPECTED, comparison_plan, reference_plan
+from ptxgen.bench.gemm.suites import SUITES
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.plan.operands import Operands

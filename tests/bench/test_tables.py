@@ -33,6 +33,7 @@ def test_the_suites_have_their_shapes():
         "gelu": 6,
         "fp8": 11,
         "mma": 1,
+        "grouped": 8,
     }
     assert DENSE.goal.tflops_at in DENSE.workloads
     assert {each.op.layout for name in ("gelu", "fp8") for each in SUITES[name].workloads} == {"nt"}

@@ -33,13 +33,13 @@ PADDED = GemmShape(5, 6, 7, 2, lda=9, ldb=8, ldc=11, out_offset=3)
 _tracks = []  # one that was collected would free its addresses in the next test's driver
 
 
-def staged(driver, monkeypatch, op, shape):
+def staged(driver, monkeypatch, op, shape, kind=GemmWorkload):
     driver.gpus = [Gpu(l2_size=256)]
     monkeypatch.setattr("ptxgen.cuda.timing._FEWEST_RUNS", 1)
     functions = Blas(driver).functions()
     monkeypatch.setattr(libraries, "_open", lambda name: functions)
     libraries.library.cache_clear()
-    track, workload = Track(), GemmWorkload(op.suited_to([shape]), shape)
+    track, workload = Track(), kind(op.suited_to([shape]), shape)
     _tracks.append(track)
     track.set_up(workload, seed=0)
     return track, workload

@@ -23,7 +23,8 @@ def assert_assembles_cleanly(candidate):
     for resources in assembly.entries.values():
         assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), candidate
     if "setmaxnreg" in ptx:  # with any fewer at entry, the consumers would wait for ever
-        assert assembly.entries["gemm_wgmma"].registers == register_limit(candidate.outline().threads)
+        (gemm,) = (used for name, used in assembly.entries.items() if name.endswith("wgmma"))
+        assert gemm.registers == register_limit(candidate.outline().threads)
     return assembly
 
 

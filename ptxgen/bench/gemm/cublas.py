@@ -72,17 +72,20 @@ class Cublas:
     f32_partials: bool
 
     def open(self, stage: Stage, workload: GemmWorkload, cleanup: ExitStack) -> tuple[Launcher, str]:
-        op, shape, blas = workload.op, workload.shape, library("cublas")
+        return self.multiply(stage, workload.op, workload.shape.batch)
+
+    def multiply(self, stage: Stage, op: Gemm, batch: int) -> tuple[Launcher, str]:
+        blas = library("cublas")
         handle, (alpha, beta) = _cublas_handle(stage.gpu, self.f32_partials), _scalars(op)
         matrices = {tensor.name: _Matrix.of(tensor, stage.sizes) for tensor in (op.b, op.a, op.c)}
-        sizes = matrices["b"].transposed, matrices["a"].transposed, shape.n, shape.m, shape.k
-        batched = shape.batch > 1
+        sizes = matrices["b"].transposed, matrices["a"].transposed, *(stage.sizes[name] for name in "nmk")
+        batched = batch > 1
 
         def launch(addresses: Addresses) -> None:
             b, a, c = ([addresses[name], m.type, m.ld, *[m.stride] * batched] for name, m in matrices.items())
             blas.call(
                 "cublasGemmStridedBatchedEx" if batched else "cublasGemmEx",
-                *(handle, *sizes, byref(alpha), *b, *a, byref(beta), *c, *[shape.batch] * batched),
+                *(handle, *sizes, byref(alpha), *b, *a, byref(beta), *c, *[batch] * batched),
                 *(_compute_type(op), _DEFAULT_ALGORITHM),
             )
 

@@ -6,6 +6,7 @@ They are plain on purpose: no tensor cores, no shared memory, and no code in com
 import math
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import ml_dtypes
 
@@ -19,44 +20,52 @@ from ptxgen.plan.arrays import array_dtype
 from ptxgen.ptx.targets import Target
 
 _SIDE, _EACH = 16, 4  # a block is a square of threads, and each thread has a square of elements
-_TILE, _THREADS = _SIDE * _EACH, _SIDE * _SIDE
+TILE, THREADS = _SIDE * _EACH, _SIDE * _SIDE
 _COMPARERS = minimum(BATCH * M, 512)  # blocks
 
 EXPECTED = Tensor.dense("expected", f32, (BATCH, M, N), "output")
 # What each thread found furthest off: the scaled error, the row among all batches, the column, and both values.
-WORST = Tensor.dense("worst", u32, (_COMPARERS * _THREADS, 5), "output")
+WORST = Tensor.dense("worst", u32, (_COMPARERS * THREADS, 5), "output")
 
 
 @cache
 def reference_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
-    b = Builder("reference", target, _THREADS)
-    left, right, m, n = b.tensor(op.a), b.tensor(op.b), b.size(M), b.size(N)
-    across, down = (n + (_TILE - 1)) // _TILE, (m + (_TILE - 1)) // _TILE
+    b = Builder("reference", target, THREADS)
+    m, n = b.size(M), b.size(N)
+    across, down = (n + (TILE - 1)) // TILE, (m + (TILE - 1)) // TILE
     band = b.block.x // across
-    batch, top, first = band // down, band % down * _TILE, b.block.x % across * _TILE
-    rows = [top + b.thread.x // _SIDE + index * _SIDE for index in range(_EACH)]
-    columns = [first + b.thread.x % _SIDE + index * _SIDE for index in range(_EACH)]
-    # Past an edge, a thread reads the last row or column again and stores nothing.
-    row_starts = [left.pointer(batch, row.min(m - 1), 0) for row in rows]
-    column_starts = [right.pointer(batch, 0, column.min(n - 1)) for column in columns]
+    batch = band // down
+    rows, columns = own_elements(b, band % down * TILE, b.block.x % across * TILE)
     depth = b.select(batch == b.size(BATCH) - 1, b.size(LAST_K), b.size(K)) if op.has_last_k else b.size(K)
+    for row, column, total in sums(b, op, batch, rows, columns, depth):
+        with b.if_((row < m) & (column < n)):
+            b.tensor(EXPECTED)[batch, row, column] = _finished(b, op, total, batch, row, column)
+    plan = Plan(b.launch(BATCH * ceil_div(M, TILE) * ceil_div(N, TILE)))
+    return plan, plan.ptx()
 
-    sums = [[b.var(f64, 0.0) for _ in columns] for _ in rows]
+
+def own_elements(b: Builder, top: Value | int, first: Value) -> tuple[list[Value], list[Value]]:
+    """This thread's rows and columns of the tile with that corner."""
+    rows = [b.thread.x // _SIDE + top + index * _SIDE for index in range(_EACH)]
+    return rows, [b.thread.x % _SIDE + first + index * _SIDE for index in range(_EACH)]
+
+
+def sums(
+    b: Builder, op: Gemm, batch: Value, rows: list[Value], columns: list[Value], depth: Value
+) -> list[tuple[Value, Value, Value]]:
+    """Each row and column with its sum. Past an edge, a thread reads the last row or column again."""
+    left, right = b.tensor(op.a), b.tensor(op.b)
+    row_starts = [left.pointer(batch, row.min(b.size(M) - 1), 0) for row in rows]
+    column_starts = [right.pointer(batch, 0, column.min(b.size(N) - 1)) for column in columns]
+    totals = [b.var(f64, 0.0) for _ in product(rows, columns)]
     with b.range(depth) as k:
         along_a = k.to(u64) * left.stride(2).to(u64) * op.a_dtype.size
         along_b = k.to(u64) * right.stride(1).to(u64) * op.b_dtype.size
         xs = [_load(b, start + along_a, op.a_dtype) for start in row_starts]
         ys = [_load(b, start + along_b, op.b_dtype) for start in column_starts]
-        for x, totals in zip(xs, sums, strict=True):
-            for y, total in zip(ys, totals, strict=True):
-                total.set(total + x * y)
-
-    for row, totals in zip(rows, sums, strict=True):
-        for column, total in zip(columns, totals, strict=True):
-            with b.if_((row < m) & (column < n)):
-                b.tensor(EXPECTED)[batch, row, column] = _finished(b, op, total, batch, row, column)
-    plan = Plan(b.launch(BATCH * ceil_div(M, _TILE) * ceil_div(N, _TILE)))
-    return plan, plan.ptx()
+        for (x, y), total in zip(product(xs, ys), totals, strict=True):
+            total.set(total + x * y)
+    return [(row, column, total) for (row, column), total in zip(product(rows, columns), totals, strict=True)]
 
 
 def _finished(b: Builder, op: Gemm, total: Value, batch: Value, row: Value, column: Value) -> Value:
@@ -90,7 +99,7 @@ def _load(b: Builder, pointer: Pointer, dtype: DType) -> Value:
 
 @cache
 def comparison_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
-    b = Builder("compare", target, _THREADS)
+    b = Builder("compare", target, THREADS)
     output, expected = (b.tensor(replace(tensor, role="input")) for tensor in (op.c, EXPECTED))
     m = b.size(M)
     largest = float(ml_dtypes.finfo(array_dtype(op.out_dtype)).max)  # type: ignore[no-untyped-call]
@@ -98,7 +107,7 @@ def comparison_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
 
     with b.range(b.block.x, b.size(BATCH) * m, b.grid.x) as line:
         batch, row = line // m, line % m
-        with b.range(b.thread.x, b.size(N), _THREADS) as column:
+        with b.range(b.thread.x, b.size(N), THREADS) as column:
             actual, wanted = output[batch, row, column].to(f32), expected[batch, row, column]
             # Infinity is the right rounding of what lies beyond the type's range.
             got, due = (value.min(largest).max(-largest) for value in (actual, wanted))
@@ -109,6 +118,6 @@ def comparison_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
                 kept.set(b.select(is_worse, value, kept))
 
     for index, kept in enumerate(worst):
-        b.tensor(WORST)[b.block.x * _THREADS + b.thread.x, index] = kept.view(u32)
+        b.tensor(WORST)[b.block.x * THREADS + b.thread.x, index] = kept.view(u32)
     plan = Plan(b.launch(_COMPARERS))
     return plan, plan.ptx()

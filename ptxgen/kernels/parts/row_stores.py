@@ -15,6 +15,7 @@ from ptxgen.tiles.shared_tile import PERIOD, Cursor, SharedTile
 from ptxgen.tiles.thread_map import ThreadMap
 
 _UNROLLED = 16  # accesses of one thread; more than this go in a loop
+_PICKED = 8  # the same for picked rows, each of which takes registers for its address
 
 
 class RowStores:
@@ -58,7 +59,7 @@ class RowStores:
         columns = [across + index for across in threads.column_offsets for index in range(vector)]
         biases = late.biases(first_column, columns) if late else {}
 
-        downs = self._row_group(threads, unrolled)
+        downs = self._row_group(threads, min(unrolled, _PICKED) if tile.picks else unrolled)
         loads = list(
             product(downs, [across + part for across in threads.column_offsets for part in self._parts(vector)])
         )

@@ -107,10 +107,12 @@ class WgmmaKernel:
 
         first = scheduler.first(b) + (consumer * scheduler.stride(b) if config.pingpong else 0)
         with self._pieces(first, every=1 + config.pingpong) as piece:
+            tile = scheduler.locate(b, piece)
             with self._turn(consumer, piece, mainloop):
-                mainloop.start(scheduler.locate(b, piece).k_length)
+                mainloop.start(tile.k_length)
             b.comment("Find the tile and load its vectors while the last MMAs run")
-            tile = self._own_part(scheduler.locate(b, piece), first_row)
+            # Of the first search ptxas keeps only what k needs. For picked rows that is all of it.
+            tile = self._own_part(tile if tile.picks else scheduler.locate(b, piece), first_row)
             scales, biases = Scales(b, op, sums, tile), epilogue.load_biases(sums, tile)
             mainloop.finish()
             if self._sum:

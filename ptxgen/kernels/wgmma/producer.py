@@ -99,8 +99,13 @@ class GatheringProducer(Producer):
         with self._steps(tile, at) as k:
             with self._one_thread(self._first_warp):
                 self._ask_tma(origins, k, at, sharing)
-            for piece in rows.masked_step(at.stage * self._stage.size, tile.k_length - k):
-                piece()
+            stage, left = at.stage * self._stage.size, tile.k_length - k
+            with b.if_(left > a.depth):
+                for piece in rows.whole_step(stage):
+                    piece()
+            with b.else_():
+                for piece in rows.masked_step(stage, left):
+                    piece()
             self._ring.full(at).arrive_after_copies()
             rows.advance()
 

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from ptxgen.bench.gemm.workload import GemmWorkload
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
 from ptxgen.bench.suite import OURS, Peer, Variant
-from ptxgen.kernels import FAMILIES, Candidate, candidates, choose
+from ptxgen.bench.workload import OpWorkload
+from ptxgen.kernels import Candidate, candidates, choose, families_of
 from ptxgen.ops import Op
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.emit import emit
 from ptxgen.tune.shortlist import shortlist
 
 
-def _variants(workload: GemmWorkload, machine: Machine, budget: int) -> list[Variant]:
+def _variants(workload: OpWorkload[Any, Any], machine: Machine, budget: int) -> list[Variant]:
     op, shape, axes, target = workload.op, workload.shape, workload.axes, workload.target or machine.target
     chosen = []
     if all(len(values) == 1 for values in axes.values()):
@@ -29,7 +29,7 @@ def _variant(candidate: Candidate, machine: Machine) -> Variant:
 
 
 def _build(op: Op, family: str, config: Any, target: Target, capability: tuple[int, int]) -> Kernel:
-    emitted = emit("bench", Candidate(op, FAMILIES[family], config, target), [])
+    emitted = emit("bench", Candidate(op, families_of(op.name)[family], config, target), [])
     return Kernel.of(emitted.plan, emitted.ptx, capability)
 
 

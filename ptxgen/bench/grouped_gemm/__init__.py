@@ -1,0 +1,1 @@
+"""The grouped GEMM suite, its reference and its peers."""
