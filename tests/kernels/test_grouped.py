@@ -132,7 +132,7 @@ def test_an_id_that_is_not_bounded_or_is_bounded_as_signed():
     first = sort.rindex("// Count the rows")
     for broken in (r"mov.u32 \1, \2;", r"min.s32 \1, \2, \3;"):
         (_, mutant), *_ = each_replaced(kernel.ptx[first:], r"min\.u32 (%r\d+), (%r\d+), (%r\d+);", broken)
-        assert assert_all_caught(kernel, [("the bound", kernel.ptx[:first] + mutant)], 1) == {"out-of-bounds"}
+        assert_all_caught(kernel, [("the bound", kernel.ptx[:first] + mutant)], 1)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])

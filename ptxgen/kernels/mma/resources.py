@@ -55,7 +55,7 @@ def resources(op: Gemm, config: MmaConfig) -> Resources:
             slow_copies += count
             others += min(count * max(1, width // 4), 32)
         if op.picks_rows and tile.k_axis == 2:  # an address to each row
-            others += 2 * len(tile.thread_map(config.threads).row_offsets) + 4
+            others += 2 * len(tile.thread_map(config.threads).row_offsets)
         if op.a_dtype.size == 4 and not tile.k_major:  # loads of single words need more addresses
             others += 4
     return Resources(shared, tile_registers, tile_registers + others, copies, slow_copies)
