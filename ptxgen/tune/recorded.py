@@ -1,0 +1,148 @@
+"""Reading a table of recorded times: a `table.csv` of ours, or any CSV with settings and a `time_ms` column."""
+
+import csv
+import gzip
+import io
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ptxgen.errors import InputError, suggest
+from ptxgen.files import printable, read_bytes
+from ptxgen.tune.tables import TABLE_FORMAT
+
+MOST_BYTES = 64 * 2**20  # packed or unpacked
+MOST_ROWS = 250_000
+MOST_COLUMNS = 128
+
+_TIME = "time_ms"
+_PROBLEM = ("spec", "target", "basis", "gpu", "shape")
+_FIGURES = ("spread", "tflops", "gb_per_s", "registers", "spill_bytes", "shared_bytes", "max_error")
+_NOT_SETTINGS = {"format", *_PROBLEM, "winner", _TIME, *_FIGURES, "status", "cause"}
+_FAILED = ("wrong", "refused", "crashed", "hung")
+_WHOLE = r"[0-9]{1,18}"
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_MOST_PLACES = 8  # of a list such as 128x128x32
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The rows of one problem. A time of None is a failure."""
+
+    problem: dict[str, str]  # empty unless the table is ours
+    points: list[dict[str, Any]] = field(default_factory=list)
+    times: list[float | None] = field(default_factory=list)
+
+
+def read_table(path: Path) -> list[Recording]:
+    """One recording for each shape, and for each GPU and basis, so that their times are never compared."""
+    rows = _rows(path)
+    line, header = next(rows, (1, []))
+    _check_header(f"{path}:{line}", header)
+    ours = {"format", "basis", "shape"} <= set(header)
+    keys = [key for key in header if key not in (_NOT_SETTINGS if ours else {_TIME})]
+    if not keys:
+        raise InputError(f"{path}:{line}: the table has times but no column of settings")
+    setting = cache(_setting)
+    recordings: dict[tuple[str, ...], Recording] = {}
+    lines: dict[object, int] = {}
+    for line, cells in rows:
+        where = f"{path}:{line}"
+        if len(lines) == MOST_ROWS:
+            raise InputError(f"{where}: the table has more rows than the limit of {MOST_ROWS:,}")
+        if len(cells) != len(header):
+            raise InputError(f"{where}: the row has {len(cells)} cells, and the header {len(header)}")
+        row = dict(zip(header, cells, strict=True))
+        if ours:
+            _check_format(where, row["format"])
+        problem = {key: row[key] for key in _PROBLEM if ours and key in row}
+        name, values = tuple(problem.values()), tuple(setting(row[key]) for key in keys)
+        if (first := lines.setdefault((name, values), line)) != line:
+            raise InputError(f"{where}: the configuration repeats that of line {first}; keep one row for each")
+        time = _time(where, row[_TIME])
+        recording = recordings.setdefault(name, Recording(problem))
+        recording.points.append({key: value for key, value in zip(keys, values, strict=True) if value is not None})
+        recording.times.append(None if ours and row.get("status") in _FAILED else time)
+    if not recordings:
+        raise InputError(f"{path}: the table has a header but no rows")
+    return list(recordings.values())
+
+
+def _text(path: Path) -> str:
+    data = read_bytes(path, MOST_BYTES)
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
+        except EOFError as error:
+            raise InputError(f"{path}: the gzip data is cut off") from error
+        except (OSError, zlib.error) as error:
+            raise InputError(f"{path}: the gzip data is damaged: {error}") from error
+        if len(data) > MOST_BYTES:
+            raise InputError(f"{path}: the file unpacks to more than the limit of {MOST_BYTES:,} bytes")
+    try:
+        return data.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 text; a table is CSV, plain or gzipped") from error
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """With their line numbers, and without the blank ones."""
+    reader = csv.reader(io.StringIO(_text(path), newline=""), strict=True)
+    try:
+        for cells in filter(None, reader):
+            if len(cells) > MOST_COLUMNS:
+                raise InputError(f"{path}:{reader.line_num}: the row has more cells than the limit of {MOST_COLUMNS}")
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield reader.line_num, stripped
+    except csv.Error as error:
+        raise InputError(f"{path}:{reader.line_num}: this is not CSV: {error}") from error
+
+
+def _check_header(where: str, header: list[str]) -> None:
+    if not header:
+        raise InputError(f"{where}: the table is empty")
+    if _TIME not in header:
+        hint = suggest(_TIME, map(_excerpt, header))
+        near = f"; {hint}" if hint.endswith("?") else ""
+        raise InputError(f"{where}: the header has no '{_TIME}' among its comma-separated names{near}")
+    for place, name in enumerate(header):
+        if not name:
+            raise InputError(f"{where}: column {place + 1} has no name")
+        if name in header[:place]:
+            raise InputError(f"{where}: two columns are named '{_excerpt(name)}'")
+
+
+def _check_format(where: str, text: str) -> None:
+    if not re.fullmatch(_WHOLE, text):
+        raise InputError(f"{where}: the format must be a whole number, not '{_excerpt(text)}'")
+    if int(text) > TABLE_FORMAT:
+        raise InputError(f"{where}: format {text} is newer than this ptxgen reads ({TABLE_FORMAT}); upgrade ptxgen")
+
+
+def _time(where: str, text: str) -> float | None:
+    if not text:
+        return None
+    if not (_NUMBER.fullmatch(text) and 0 < float(text) < math.inf):
+        raise InputError(f"{where}: {_TIME} must be a positive number, or empty for a failure, not '{_excerpt(text)}'")
+    return float(text)
+
+
+def _setting(text: str) -> Any:
+    """The inverse of `setting_text`. An empty cell is a setting that the row's family lacks."""
+    if re.fullmatch(f"[-+]?{_WHOLE}", text):
+        return int(text)
+    if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
+        return float(text)
+    if re.fullmatch(f"{_WHOLE}(x{_WHOLE}){{1,{_MOST_PLACES - 1}}}", text):
+        return tuple(map(int, text.split("x")))
+    return {"": None, "true": True, "false": False}.get(text.lower(), text)
+
+
+def _excerpt(text: str) -> str:
+    return printable(text if len(text) <= 40 else f"{text[:40]}...")
