@@ -11,21 +11,27 @@ from ptxgen.plan.device import Device
 from ptxgen.ptx.targets import Target
 
 
+def parse_device(choice: str) -> tuple[str, int | None]:
+    """auto, cuda or emulator, and the GPU's number if one is given."""
+    if not re.fullmatch(r"auto|emulator|cuda(:[0-9]{1,4})?", choice.lower()):
+        raise InputError(f"unknown device {choice!r}; choose from auto, cuda, cuda:N, emulator")
+    kind, _, number = choice.lower().partition(":")
+    return kind, int(number) if number else None
+
+
 class Devices:
     """What `--device auto|cuda|cuda:N|emulator` allows. `auto` takes a GPU that can run the code, else the emulator."""
 
     def __init__(self, choice: str = "auto") -> None:
-        found = re.fullmatch(r"auto|emulator|cuda(?::([0-9]{1,4}))?", choice.lower())
-        if found is None:
-            raise InputError(f"unknown device {choice!r}; choose from auto, cuda, cuda:N, emulator")
-        self._insists, self._open = found[0].startswith("cuda"), ExitStack()
+        kind, ordinal = parse_device(choice)
+        self._insists, self._open = kind == "cuda", ExitStack()
         self._gpus: dict[int, CudaDevice] = {}
         self._ordinals: list[int] = []
         self._no_gpu = "as asked"
-        if found[0] != "emulator":
+        if kind != "emulator":
             try:
-                first = self._gpu(int(found[1] or 0))
-                self._ordinals = [int(found[1])] if found[1] else list(range(first.driver.call("cuDeviceGetCount")))
+                first = self._gpu(ordinal or 0)
+                self._ordinals = list(range(first.driver.call("cuDeviceGetCount"))) if ordinal is None else [ordinal]
             except DeviceError as error:
                 if self._insists:
                     raise DeviceError(f"cannot use {choice}: {error}") from error

@@ -150,7 +150,7 @@ class Pool:
     """Workers with no state, one to a core, at low priority. Jobs start in the order in which they are given."""
 
     def __init__(self, size: int | None = None, deadline: float = math.inf) -> None:
-        self.size = size or min(_core_count(), _MOST_WORKERS)
+        self.size = size or min(core_count(), _MOST_WORKERS)
         self._workers = [Worker(_yield_the_core, deadline=deadline) for _ in range(self.size)]
         self._idle: LifoQueue[Worker[None]] = LifoQueue()  # so that a process is started only if the others are busy
         for worker in self._workers:
@@ -177,7 +177,7 @@ class Pool:
             self._idle.put(worker)
 
 
-def _core_count() -> int:
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -199,7 +199,7 @@ def _serve(parent: Connection, setup: Callable[[], Any], check: Callable[[Any], 
     try:
         state = setup()
     except Exception as error:
-        parent.send(("error", _described(error), False))
+        parent.send(("error", described(error), False))
         return
     parent.send(("result", None, True))
     while parent.poll(None):
@@ -209,9 +209,9 @@ def _serve(parent: Connection, setup: Callable[[], Any], check: Callable[[Any], 
         except Exception as error:
             # A library may report a crash as an error of its own.
             damage = _damage(check, state)
-            described = _described(damage if isinstance(damage, KernelFault) else error)
+            told = described(damage if isinstance(damage, KernelFault) else error)
             with suppress(OSError):
-                parent.send(("error", described, damage is None and described[0] == "refused"))
+                parent.send(("error", told, damage is None and told[0] == "refused"))
 
 
 def _damage(check: Callable[[Any], object] | None, state: Any) -> Exception | None:
@@ -223,7 +223,9 @@ def _damage(check: Callable[[Any], object] | None, state: Any) -> Exception | No
     return None
 
 
-def _described(error: Exception) -> tuple[Ending, str, type[PtxgenError] | None]:
+def described(error: Exception) -> tuple[Ending, str, type[PtxgenError] | None]:
+    if isinstance(error, JobError):
+        return error.ending, str(error), error.raised
     if isinstance(error, PtxgenError):
         return "crashed" if isinstance(error, KernelFault) else "refused", str(error), type(error)
     return "failed", "".join(traceback.format_exception(error)), None

@@ -1,7 +1,7 @@
 """A plan as a contender."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from ptxgen.bench.stage import Stage
@@ -19,10 +19,8 @@ class Kernel:
 
     @classmethod
     def of(cls, plan: Plan, ptx: str, capability: tuple[int, int]) -> Self:
-        # Launching needs no instructions, and sending them to another process would take longer than timing them.
-        bare = (replace(launch, kernel=replace(launch.kernel, body=())) for launch in plan.launches)
         assembled = assemble_for(ptx, capability) if find_tool("ptxas") else None
-        return cls(Plan(*bare, requirements=plan.requirements), ptx, assembled)
+        return cls(plan.without_code(), ptx, assembled)
 
     def open(self, stage: Stage, workload: object, cleanup: ExitStack) -> tuple[Launcher, str]:
         module = cleanup.enter_context(stage.gpu.modules.pinned(self.ptx, self.assembled))

@@ -3,17 +3,21 @@
 import io
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ptxgen.errors import PtxgenError
 from ptxgen.files import printable
 
-CHECK_FAILED, UNUSABLE = 1, 2
+if TYPE_CHECKING:
+    from ptxgen.kernels import Candidate
+    from ptxgen.spec import Spec
+
+CHECK_FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
 
 Paths = Annotated[
     list[Path] | None, typer.Argument(metavar="[PATH]...", help="Specs, or folders of them. The default is configs/.")
@@ -24,6 +28,29 @@ TargetName = Annotated[
 DeviceName = Annotated[str, typer.Option("--device", help="auto, cuda, cuda:N or emulator.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, typer.Option(min=0, help="For the random inputs.")]
+Stored = Annotated[
+    Path | None, typer.Option("--results", metavar="DIR", help="Use the winner that tune has stored there, if any.")
+]
+
+
+def chooser(target: str | None, results: Path | None) -> Callable[["Spec"], "Candidate"]:
+    """How a spec's kernel is chosen, for these options. It says once where a choice came from."""
+    from ptxgen.ptx.targets import get_target
+
+    wanted, chosen = None if target is None else get_target(target), dict[Path, "Candidate"]()
+
+    def choose(spec: "Spec") -> "Candidate":
+        if results is None:
+            return spec.choose(wanted)
+        if spec.path not in chosen:
+            from ptxgen.spec.winners import stored_choice
+
+            choice = stored_choice(spec, results, wanted)
+            note(f"{spec.name}: {choice.reason}")
+            chosen[spec.path] = choice.candidate
+        return chosen[spec.path]
+
+    return choose
 
 
 def note(text: str) -> None:

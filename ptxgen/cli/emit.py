@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import CHECK_FAILED, Json, TargetName, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Json, Stored, TargetName, chooser, clear_errors, note, print_json
 from ptxgen.errors import InputError
 from ptxgen.files import has_text, write_files
 
@@ -17,6 +17,7 @@ def emit(
         str | None, typer.Option("--output", "-o", metavar="FILE.ptx", help="Write this and FILE.manifest.json.")
     ] = None,
     target: TargetName = None,
+    results: Stored = None,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail if the files of -o are out of date.")
     ] = False,
@@ -26,7 +27,6 @@ def emit(
 
     Example: ptxgen emit configs/gemm.yaml -o build/gemm.ptx
     """
-    from ptxgen.ptx.targets import get_target
     from ptxgen.spec import load_spec
     from ptxgen.spec.emit import emit as emit_kernel
 
@@ -34,9 +34,9 @@ def emit(
     with clear_errors(as_json):
         if check and output is None:
             raise InputError("--check compares with files: name the PTX with -o")
-        wanted = None if target is None else get_target(target)
-        loaded = load_spec(spec, check=lambda each: each.choose(wanted))
-        kernel = emit_kernel(loaded.name, loaded.choose(wanted), loaded.shapes)
+        choose = chooser(target, results)
+        loaded = load_spec(spec, check=choose)
+        kernel = emit_kernel(loaded.name, choose(loaded), loaded.shapes)
         if output is None:
             if as_json:
                 print_json({"ok": True, "ptx": kernel.ptx, "manifest": kernel.manifest()})

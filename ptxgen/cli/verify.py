@@ -3,7 +3,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ptxgen.cli.common import CHECK_FAILED, DeviceName, Json, Paths, Seed, TargetName, clear_errors, note, print_json
+from ptxgen.cli.common import (
+    CHECK_FAILED,
+    DeviceName,
+    Json,
+    Paths,
+    Seed,
+    Stored,
+    TargetName,
+    chooser,
+    clear_errors,
+    note,
+    print_json,
+)
 from ptxgen.files import printable
 
 if TYPE_CHECKING:
@@ -15,6 +27,7 @@ def verify(
     paths: Paths = None,
     device: DeviceName = "auto",
     target: TargetName = None,
+    stored: Stored = None,
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each case as a folder with a launch file.")
     ] = None,
@@ -30,7 +43,6 @@ def verify(
     """
     from ptxgen.cli.display import progress_bar
     from ptxgen.devices import Devices
-    from ptxgen.ptx.targets import get_target
     from ptxgen.spec import load_specs
     from ptxgen.spec.emit import emit
     from ptxgen.verify import select_cases
@@ -39,11 +51,11 @@ def verify(
     cases: list[dict[str, Any]] = []
     skipped: list[dict[str, Any]] = []
     with clear_errors(as_json):
-        wanted = None if target is None else get_target(target)
-        specs = load_specs(paths or [], check=lambda spec: spec.choose(wanted), named_apart=save is not None)
+        choose = chooser(target, stored)
+        specs = load_specs(paths or [], check=choose, named_apart=save is not None)
         with Devices(device) as devices:
             for spec in specs:
-                kernel = emit(spec.name, spec.choose(wanted), spec.shapes)
+                kernel = emit(spec.name, choose(spec), spec.shapes)
                 chosen, description = devices.pick(kernel.plan.target, kernel.plan.shared)
                 note(f"{spec.name}: verifying on {description}")
                 selection, results = select_cases(kernel, chosen, effort), []

@@ -26,11 +26,11 @@ class Assembled:
 
 def assemble_for(ptx: str, capability: tuple[int, int]) -> Assembled:
     target = re.search(r"^\s*\.target\s+(\w+)", ptx, re.MULTILINE)
-    assembly = tools.assemble(ptx, _architecture(capability, target[1] if target else ""))
+    assembly = tools.assemble(ptx, architecture(capability, target[1] if target else ""))
     return Assembled(assembly.cubin, f"ptxas {tools.ptxas_version()}")
 
 
-def _architecture(capability: tuple[int, int], target: str) -> str:
+def architecture(capability: tuple[int, int], target: str) -> str:
     """Machine code is for the GPU at hand, whatever older target the PTX names."""
     return f"sm_{capability[0]}{capability[1]}{'a' if target.endswith('a') else ''}"
 
@@ -51,7 +51,7 @@ class Modules:
         self._loaded: OrderedDict[str, Module] = OrderedDict()
 
     def architecture(self, target: str) -> str:
-        return _architecture(self._capability, target)
+        return architecture(self._capability, target)
 
     def load(self, ptx: str, assembled: Assembled | None = None) -> Module:
         if ptx not in self._loaded:

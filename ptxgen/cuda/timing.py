@@ -57,9 +57,14 @@ def time_plan(device: CudaDevice, operands: Operands, plan: Plan, ptx: str) -> T
         launcher = plan_launcher(device, device.modules.load(ptx), plan, operands.sizes)
         launcher(rotation.copies[0])
         with captured(device, launcher, rotation) as graph:
-            warm_up, replays = (math.ceil(length / graph.replay_ms) for length in (_WARM_UP_MS, _SAMPLE_MS))
-            _, *samples = _sample(device, [(graph.executable, count) for count in (warm_up, *[replays] * _SAMPLES)])
-    return Timing(*median_and_spread([sample / (replays * graph.runs) for sample in samples]), rotation.cold)
+            return Timing(*time_graph(device, graph), rotation.cold)
+
+
+def time_graph(device: CudaDevice, graph: Graph) -> tuple[float, float]:
+    """The milliseconds of one run, and their spread."""
+    warm_up, replays = (math.ceil(length / graph.replay_ms) for length in (_WARM_UP_MS, _SAMPLE_MS))
+    _, *samples = _sample(device, [(graph.executable, count) for count in (warm_up, *[replays] * _SAMPLES)])
+    return median_and_spread([sample / (replays * graph.runs) for sample in samples])
 
 
 def time_interleaved(

@@ -46,10 +46,14 @@ def candidates(op: Op, target: Target, axes: Axes) -> list[Candidate]:
 
 def choose(op: Op, shapes: Sequence[Shape], target: Target, fixed: Mapping[str, Any]) -> Candidate:
     """The candidate with the settings `fixed` that the cost model likes best over `shapes`. Nothing is timed."""
-    gpu = typical_gpu(target)
     options = candidates(op, target, {key: [value] for key, value in fixed.items()})
-    # Rounded, so that the last bits of a logarithm cannot make two machines choose differently.
-    return min(options, key=lambda each: round(sum(math.log(each.estimate(shape, gpu)) for shape in shapes), 9))
+    return min(options, key=lambda each: mean_log_estimate(each, shapes))
+
+
+def mean_log_estimate(candidate: Candidate, shapes: Sequence[Shape]) -> float:
+    """Rounded, so that the last bits of a logarithm cannot make two machines choose differently."""
+    gpu = typical_gpu(candidate.target)
+    return round(sum(math.log(candidate.estimate(shape, gpu)) for shape in shapes), 9) / len(shapes)
 
 
 def _own_axes(family: Family[Any], axes: Axes) -> Axes:

@@ -81,6 +81,12 @@ class Candidate:
     def estimate(self, shape: Shape, gpu: Gpu, registers: int | None = None) -> float:
         return self.family.estimate(self.op, self.config, self.target, shape, gpu, registers)
 
+    def roofline(self, shape: Shape, gpu: Gpu) -> tuple[float, float]:
+        """The seconds that the arithmetic alone, and the memory traffic alone, take at the data sheet's rates."""
+        rate = gpu.wgmma_rate if self.target.has("wgmma") else gpu.mma_rate
+        rate = rate * 2 // self.op.a_dtype.size if self.family.tensor_core else gpu.fma_rate
+        return shape.flops / (gpu.sms * gpu.clock * rate), self.op.bytes_moved(shape) / gpu.bandwidth
+
     def settings(self) -> dict[str, Any]:
         """As a spec's `kernel` section."""
         values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self.config).items()}

@@ -75,6 +75,10 @@ class Operands:
                 findings.append(Finding("out-of-bounds", None, f"byte {stray} of {name} is padding, and was written"))
         return Outcome(outputs, findings)
 
+    def inputs_are_intact(self) -> bool:
+        inputs = (each for each in self.placements.values() if each.layout.tensor.role == "input")
+        return all(each.read()[0].tobytes() == self._values[each.layout.tensor.name].tobytes() for each in inputs)
+
     def _outputs(self) -> dict[str, Placement]:
         return {name: each for name, each in self.placements.items() if each.layout.tensor.role != "input"}
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -156,6 +156,11 @@ class Plan:
         variables = tuple(dict.fromkeys(variable for launch in self.launches for variable in launch.variables))
         kernels = tuple(self.kernels.values())
         return print_module(ir.Module(self.ptx_version, self.target.name, variables, kernels, header=tuple(header)))
+
+    def without_code(self) -> "Plan":
+        """Enough to launch it. Sending the instructions to another process would take longer than timing them."""
+        bare = (replace(launch, kernel=replace(launch.kernel, body=())) for launch in self.launches)
+        return Plan(*bare, requirements=self.requirements)
 
     def check(self, sizes: Sizes) -> None:
         """Refuse sizes that the kernels were not generated for."""

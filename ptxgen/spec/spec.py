@@ -42,6 +42,12 @@ class Spec:
         with self._placing_refusals(tuning=True):
             return candidates(self.op.suited_to([shape]), target, self._axes)
 
+    def allows(self, candidate: Candidate) -> bool:
+        """Whether it has, for each key under `kernel` or `tune`, a value that is given there."""
+        settings, kind = candidate.settings(), "tensor_core" if candidate.family.tensor_core else "scalar"
+        own = {key: [value] for key, value in settings.items()} | {"family": [settings["family"], kind, "auto"]}
+        return all(any(value in values for value in own.get(key, ())) for key, values in self._axes.items())
+
     def unusable_values(self, target: Target) -> Iterator[str]:
         """For each value under `tune` that no candidate can have, why not."""
         for key, values in self.tune.items():

@@ -1,23 +1,41 @@
-"""Judging candidates on one shape. No candidate wins without having been run and found right."""
+"""Judging candidates on one device. No candidate gets a time without having been run and found right."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
-from ptxgen.cuda import CudaDevice, time_plan
+from ptxgen.cuda import CudaDevice
+from ptxgen.cuda.monitor import Monitor
+from ptxgen.cuda.timing import Graph, captured, median_and_spread, plan_launcher, rotated, time_graph, time_interleaved
 from ptxgen.emulator import Emulator
-from ptxgen.errors import KernelFault, LaunchError, LoadError, OutOfMemory
+from ptxgen.errors import KernelFault
 from ptxgen.kernels.gpus import Gpu, typical_gpu
+from ptxgen.ops import Op, Shape
 from ptxgen.plan.device import Device
-from ptxgen.plan.operands import Operands
-from ptxgen.ptx.targets import Target, target_for
-from ptxgen.spec.emit import Emitted
-from ptxgen.tune.trial import Basis, Status, Trial
-from ptxgen.verify import Case, Problem, awkward_cases, select_cases
+from ptxgen.provenance import source_hash
+from ptxgen.ptx.targets import target_for
+from ptxgen.tune.build import Built
+from ptxgen.verify import Case, Problem, Verdict, awkward_cases, select_cases
+from ptxgen.verify.cases import one_tile
 from ptxgen.verify.run import run_cases
+from ptxgen.verify.selection import does_not_fit
 
-_SPILL_PENALTY = 1 / 500  # of the time, for each spilled byte: enough to rank a clean twin first
+Facts: TypeAlias = dict[str, Any]  # values for a trial's fields
+
+_CLEARLY_SLOWER = 1.5  # times the best so far
+_RACE_MS, _RACE_ROUNDS = 100.0, 12  # for each finalist
+
+
+@dataclass(frozen=True)
+class Station:
+    """What a runner has. Times from unequal stations are never compared."""
+
+    source: str  # the hash of its ptxgen
+    model: Gpu | None = None  # None for the emulator
+    capability: tuple[int, int] | None = None
+    driver: str | None = None
 
 
 def gpu_model(gpu: CudaDevice) -> Gpu:
@@ -25,86 +43,151 @@ def gpu_model(gpu: CudaDevice) -> Gpu:
     return replace(typical_gpu(target_for(gpu.capability)), name=gpu.name, sms=gpu.sms, l2_size=gpu.l2_size)
 
 
+def runner_on(ordinal: int | None) -> "Runner":
+    """For the GPU with that number, or for the emulator."""
+    return Checker(Emulator()) if ordinal is None else Timer(CudaDevice(ordinal))
+
+
 class Runner(ABC):
-    basis: Basis
-    model: Gpu
-    arch: str  # to assemble for
-    leaders: int  # how many of the fastest are confirmed
+    """A fault of the GPU is raised, not returned, so that the process which it has ruined is replaced."""
 
-    def __init__(self, device: Device, seed: int) -> None:
-        self._device, self._seed = device, seed
+    def __init__(self, device: Device) -> None:
+        self._device, self._seed = device, 0
+
+    def station(self) -> Station:
+        return Station(source_hash())
+
+    def check(self) -> None:  # noqa: B027
+        """Raises if the device can run nothing more."""
+
+    def clear(self) -> None:  # noqa: B027
+        """Free what `stage` took."""
+
+    def no_room(self, op: Op, shape: Shape) -> str | None:
+        return None
+
+    def stage(self, op: Op, shape: Shape, seed: int) -> None:
+        """Make ready for trials on this problem. It is quick if nothing has changed."""
+        self._seed = seed
 
     @abstractmethod
-    def try_all(self, prepared: Iterable[tuple[Emitted, Trial]]) -> Generator[Trial, None, None]:
-        """Give each candidate of one shape a time, or a cause of failure."""
+    def trial(self, built: Built, best_ms: float | None) -> Facts: ...
 
-    @abstractmethod
-    def _confirming_cases(self, kernel: Emitted) -> list[Case]: ...
+    def race(self, finalists: Sequence[Built]) -> list[Facts]:
+        raise NotImplementedError("only a GPU can time")
 
-    def confirm(self, kernel: Emitted, trial: Trial) -> Trial:
+    def confirm(self, built: Built) -> Facts:
         """Run a leader on awkward shapes: sizes are run-time parameters, so it will meet more than one."""
-        errors = []
-        for result in run_cases(kernel, self._confirming_cases(kernel), self._device, self._seed):
+        for result in run_cases(built.kernel, self._confirming_cases(built), self._device, self._seed):
+            if result.crashed:
+                raise KernelFault(f"on {result.case.shape}: {result.verdict.problems[0]}")
             if not result.verdict.ok:
-                cause = f"on {result.case.shape}: {result.verdict.problems[0]}"
-                status: Status = "crashed" if result.crashed else "wrong"
-                return replace(trial, status=status, cause=cause, time_ms=None, max_error=result.verdict.max_error)
-            errors.append(result.verdict.max_error or 0.0)
-        return replace(trial, status="verified", max_error=max(errors) if trial.max_error is None else trial.max_error)
+                return _facts(result.verdict, result.case.shape)
+        return {"confirmed": True}
+
+    @abstractmethod
+    def _confirming_cases(self, built: Built) -> list[Case]: ...
 
 
-class Estimator(Runner):
-    leaders = 3
+class Checker(Runner):
+    """With no GPU a trial is one ragged tile on the emulator. Its time is left to the cost model."""
 
-    def __init__(self, target: Target, seed: int) -> None:
-        super().__init__(Emulator(), seed)
-        self.model, self.arch = typical_gpu(target), target.name
-        self.basis = Basis(False, self.model.name)
+    def trial(self, built: Built, best_ms: float | None) -> Facts:
+        if built.refusal:
+            return {"status": "refused", "cause": built.refusal}
+        kernel, outline = built.kernel, built.kernel.candidate.outline()
+        (like,), op = kernel.shapes, kernel.candidate.op
+        shape = one_tile(op, outline, min(like.k, 2 * outline.tile[2]), like)
+        verdict = Problem(op, shape, self._seed).check(self._device, kernel.plan, kernel.ptx)
+        return _facts(verdict, shape) | {"compiler": built.assembled and built.assembled.compiler}
 
-    def try_all(self, prepared: Iterable[tuple[Emitted, Trial]]) -> Generator[Trial, None, None]:
-        for _, trial in prepared:
-            if trial.status == "refused":
-                yield trial
-                continue
-            seconds = trial.candidate.estimate(trial.shape, self.model, trial.registers)
-            yield replace(trial, time_ms=seconds * 1e3 * (1 + _SPILL_PENALTY * (trial.spill_bytes or 0)))
-
-    def _confirming_cases(self, kernel: Emitted) -> list[Case]:
-        return select_cases(kernel, self._device, effort=1.0).cases
+    def _confirming_cases(self, built: Built) -> list[Case]:
+        return select_cases(built.kernel, self._device, effort=1.0).cases
 
 
 class Timer(Runner):
-    leaders = 1
+    def __init__(self, gpu: CudaDevice) -> None:
+        super().__init__(gpu)
+        self._gpu, self._cleanup = gpu, ExitStack()
+        self._staged: tuple[Op, Shape, int] | None = None
+        driver = ", ".join(filter(None, [gpu.driver_version, Monitor(gpu).driver_release]))
+        self._station = Station(source_hash(), gpu_model(gpu), gpu.capability, driver)
 
-    def __init__(self, gpu: CudaDevice, target: Target, seed: int) -> None:
-        super().__init__(gpu, seed)
-        self._gpu, self.arch = gpu, gpu.modules.architecture(target.name)
-        self.model, self.basis = gpu_model(gpu), Basis(True, gpu.name, gpu.driver_version)
+    def station(self) -> Station:
+        return self._station
 
-    def try_all(self, prepared: Iterable[tuple[Emitted, Trial]]) -> Generator[Trial, None, None]:
-        with ExitStack() as cleanup:
-            problem = None
-            for kernel, trial in prepared:
-                if problem is None:
-                    problem = Problem(trial.candidate.op, trial.shape, self._seed)
-                    operands = cleanup.enter_context(problem.operands(self._gpu))
-                try:
-                    yield self._check_and_time(problem, operands, kernel, trial)
-                except (LoadError, LaunchError, OutOfMemory) as error:
-                    yield replace(trial, status="refused", cause=str(error))
-                except KernelFault as fault:
-                    yield replace(trial, status="crashed", cause=str(fault))
-                    return
+    def check(self) -> None:
+        self._gpu.make_current()
+        self._gpu.synchronize()
 
-    def _check_and_time(self, problem: Problem, operands: Operands, kernel: Emitted, trial: Trial) -> Trial:
+    def clear(self) -> None:
+        self._staged = None
+        self._cleanup.close()
+
+    def no_room(self, op: Op, shape: Shape) -> str | None:
+        return does_not_fit(op, op.tensors, shape, self._gpu)
+
+    def stage(self, op: Op, shape: Shape, seed: int) -> None:
+        if self._staged != (op, shape, seed):
+            self._seed, self._problem = seed, Problem(op, shape, seed)
+            _ = self._problem.expected  # now, so that no trial's time limit has to cover it
+            self._upload()
+
+    def trial(self, built: Built, best_ms: float | None) -> Facts:
         # Where ptxas refused it, the driver's own compiler still gets its chance.
-        trial = replace(trial, cause=None, compiler=self._gpu.modules.load(kernel.ptx).compiler)
-        verdict = problem.judge(operands.run(kernel.plan, kernel.ptx))
-        trial = replace(trial, max_error=verdict.max_error)
-        if not verdict.ok:
-            return replace(trial, status="wrong", cause=verdict.problems[0])
-        timing = time_plan(self._gpu, operands, kernel.plan, kernel.ptx)
-        return replace(trial, status="verified", time_ms=timing.median_ms, spread=timing.spread, cold=timing.cold)
+        compiler = self._gpu.modules.load(built.kernel.ptx, built.assembled).compiler
+        facts = _facts(self._judge(built)) | {"compiler": compiler}
+        if facts["status"] != "verified":
+            return facts
+        with ExitStack() as cleanup:
+            graph, facts["cold"] = self._graph(built, cleanup), self._rotation.cold
+            rough_ms = graph.replay_ms / graph.runs
+            if best_ms is not None and rough_ms > _CLEARLY_SLOWER * best_ms:
+                return facts | {"stage": "screened", "time_ms": rough_ms}
+            time_ms, spread = time_graph(self._gpu, graph)
+        return facts | {"time_ms": time_ms, "spread": spread}
 
-    def _confirming_cases(self, kernel: Emitted) -> list[Case]:
+    def race(self, finalists: Sequence[Built]) -> list[Facts]:
+        with ExitStack() as cleanup:
+            graphs = [self._graph(built, cleanup) for built in finalists]
+            samples = time_interleaved(self._gpu, graphs, _RACE_MS * len(graphs), _RACE_ROUNDS)
+        return [{"time_ms": time_ms, "spread": spread} for time_ms, spread in map(median_and_spread, samples)]
+
+    def _confirming_cases(self, built: Built) -> list[Case]:
+        kernel = built.kernel
+        self._gpu.modules.load(kernel.ptx, built.assembled)
         return awkward_cases(kernel.candidate.op, kernel.candidate.outline(), far=False)
+
+    def _upload(self) -> None:
+        self.clear()
+        self._operands = self._cleanup.enter_context(self._problem.operands(self._gpu))
+        self._rotation = self._cleanup.enter_context(rotated(self._gpu, self._operands.placements))
+        self._staged = self._problem.op, self._problem.shape, self._seed
+
+    def _judge(self, built: Built) -> Verdict:
+        """A failure on inputs that have been overwritten may be an earlier candidate's fault, so it gets fresh ones."""
+        for _ in range(2):
+            verdict = self._problem.judge(self._operands.run(built.kernel.plan, built.kernel.ptx))
+            if verdict.ok or self._operands.inputs_are_intact():
+                break
+            self._upload()
+        return verdict
+
+    def _graph(self, built: Built, cleanup: ExitStack) -> Graph:
+        gpu, plan = self._gpu, built.kernel.plan
+        module = cleanup.enter_context(gpu.modules.pinned(built.kernel.ptx, built.assembled))
+        placements = cleanup.enter_context(self._operands.prepared(plan))
+        scratch = {name: each.address for name, each in placements.items() if name not in self._operands.placements}
+        launcher = plan_launcher(gpu, module, plan, self._operands.sizes, scratch)
+        launcher(self._rotation.copies[0])
+        return cleanup.enter_context(captured(gpu, launcher, self._rotation))
+
+
+def _facts(verdict: Verdict, shape: Shape | None = None) -> Facts:
+    if verdict.ok:
+        return {"status": "verified", "max_error": verdict.max_error}
+    # What the emulator finds would have ended a GPU's run in these ways.
+    kind = verdict.findings[0].kind if verdict.findings and shape else None
+    status = {"deadlock": "hung", "trap": "crashed", "misaligned": "crashed"}.get(str(kind), "wrong")
+    cause = f"on {shape}: {verdict.problems[0]}" if shape else verdict.problems[0]
+    return {"status": status, "cause": cause, "max_error": verdict.max_error, "time_ms": None}

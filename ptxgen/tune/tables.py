@@ -30,7 +30,19 @@ def cells(trial: Trial, basis: Basis) -> dict[str, str]:
         "shared": str(trial.shared),
     }
     cause = f": {trial.cause}" if trial.cause else ""
+    if basis.measured:
+        row["timing"] = "shared" if trial.same_code_as else trial.stage if trial.time_ms else ""
     return row | {"max error": figure(trial.max_error, ".1e"), "status": trial.status + cause}
+
+
+def rows_of(trials: Sequence[Trial], basis: Basis) -> list[dict[str, str]]:
+    blank = _blank_settings(trials)
+    return [blank | cells(trial, basis) for trial in trials]
+
+
+def _blank_settings(trials: Sequence[Trial]) -> dict[str, str]:
+    """Families have different keys, and all of them belong before the figures."""
+    return {key: "" for trial in trials for key in trial.candidate.settings()}
 
 
 def markdown_table(name: str, target: Target, basis: Basis, standings: Sequence[Standings]) -> str:
@@ -38,7 +50,7 @@ def markdown_table(name: str, target: Target, basis: Basis, standings: Sequence[
     if not basis.measured:
         lines.append("They come from a cost model. The verified rows ran on the emulator, on small shapes.")
     for each in standings:
-        rows = [cells(trial, basis) for trial in each.trials]
+        rows = rows_of(each.trials, basis)
         lines += ["", f"## {markdown_text(str(each.shape))}", ""]
         if any(trial.cold is False for trial in each.trials):
             lines += ["The operands are so small that they stayed in L2.", ""]
@@ -54,9 +66,11 @@ def markdown_rows(rows: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def csv_table(name: str, target: Target, basis: Basis, standings: Sequence[Standings]) -> str:
+    blank = _blank_settings([trial for each in standings for trial in each.trials])
     rows = [
         {"format": TABLE_FORMAT, "spec": name, "target": target.name, "basis": basis.kind, "gpu": basis.gpu}
         | {"shape": str(trial.shape), "winner": setting_text(trial is each.winner)}
+        | blank
         | {key: setting_text(value) for key, value in trial.candidate.settings().items()}
         | {"time_ms": trial.time_ms, "spread": trial.spread, "tflops": trial.tflops}
         | {"gb_per_s": trial.gigabytes_per_second, "registers": trial.registers, "spill_bytes": trial.spill_bytes}

@@ -6,9 +6,10 @@ from typing import Literal
 from ptxgen.kernels import Candidate
 from ptxgen.ops import Shape
 
-# verified: right on every case that was run. unverified: ranked by estimate, and not among the leaders that were run.
-# refused: ptxas, the driver or the GPU would not take it.
-Status = Literal["verified", "unverified", "wrong", "refused", "crashed"]
+# verified: right on every case that was run. refused: ptxas, the driver or the GPU would not take it.
+Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"]
+# screened: a clear loser, timed only briefly. final: timed again, in turns with the other finalists.
+Stage = Literal["screened", "timed", "final"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,22 @@ class Trial:
     registers: int | None = None
     spill_bytes: int | None = None
     compiler: str | None = None
+    assembler: str | None = None
+    launch_hash: str = ""
+    stage: Stage = "timed"
+    first_ms: float | None = None  # a finalist's time before its race
+    race: str | None = None  # names the set of finalists
+    confirmed: bool = False  # it has passed the awkward shapes
+    same_code_as: str | None = None  # the candidate whose result this one shares
+
+    @property
+    def code(self) -> tuple[str, str]:
+        return self.code_hash, self.launch_hash
+
+    @property
+    def identity(self) -> tuple[str, str, str | None]:
+        """A stored result holds only while this is the same."""
+        return *self.code, self.assembler
 
     @property
     def tflops(self) -> float | None:
@@ -37,21 +54,26 @@ class Trial:
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
-    """Fastest first, with failures last. Ties keep the order of the search."""
-    return sorted(trials, key=lambda trial: (trial.status not in ("verified", "unverified"), trial.time_ms or 0.0))
+    """The finalists, then the others, each fastest first, and last the failures. Ties always fall the same way."""
+
+    def place(trial: Trial) -> tuple[bool, bool, float, bool, str]:
+        failed, twin = trial.time_ms is None, trial.same_code_as is not None
+        return failed, trial.stage != "final", trial.time_ms or 0.0, twin, str(trial.candidate)
+
+    return sorted(trials, key=place)
 
 
 @dataclass(frozen=True)
 class Standings:
     shape: Shape
     trials: list[Trial]  # ranked
+    resumed: int = 0  # how many of them an earlier run made
 
     @property
     def winner(self) -> Trial | None:
-        """After a crash there is none: nothing more could be run to confirm it."""
-        if any(trial.status == "crashed" for trial in self.trials):
-            return None
-        return next((trial for trial in self.trials if trial.status == "verified"), None)
+        """The leader, once it has passed the awkward shapes."""
+        leader = next((trial for trial in self.trials if trial.same_code_as is None), None)
+        return leader if leader and leader.confirmed and leader.status == "verified" else None
 
 
 @dataclass(frozen=True)

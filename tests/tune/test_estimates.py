@@ -1,8 +1,7 @@
-"""Tuning with no GPU. tests/cuda/test_commands.py has the measured kind."""
+"""Tuning with no GPU. tests/cuda/test_tuning.py has the measured kind."""
 
 import csv
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -13,7 +12,6 @@ from ptxgen.ops import Gemm, GemmShape
 from ptxgen.plan.manifest import code_hash
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec import load_spec
-from ptxgen.spec.emit import emit
 from ptxgen.tune.shortlist import shortlist
 from ptxgen.tune.store import read_records
 from tests.support import SMALL_SPEC, kernel_for, ptxgen, write_spec
@@ -39,7 +37,7 @@ def test_candidates_are_assembled_and_ranked_and_the_leaders_verified(tmp_path, 
     result = tune(tmp_path)
     assert (result.exit_code, folder(tmp_path).name) == (0, "estimated-sm_80")
     table = rows(folder(tmp_path) / "table.csv")
-    assert [row["status"] for row in table] == ["verified"] * 3 + ["unverified"] * 3
+    assert [row["status"] for row in table] == ["verified"] * 6
     assert [float(row["time_ms"]) for row in table] == sorted(float(row["time_ms"]) for row in table)
     assert all(int(row["registers"]) > 16 and row["basis"] == "estimated" for row in table)
     for text in (result.stdout, (folder(tmp_path) / "table.md").read_text()):
@@ -48,6 +46,7 @@ def test_candidates_are_assembled_and_ranked_and_the_leaders_verified(tmp_path, 
     winner = folder(tmp_path) / "winner-40x72x104.yaml"
     assert "not measured" in winner.read_text()
     best = min(read_records(folder(tmp_path) / "trials.jsonl"), key=lambda record: record["time_ms"])
+    assert sum(record["confirmed"] for record in read_records(folder(tmp_path) / "trials.jsonl")) == 3 + 1
     assert code_hash(load_spec(winner).choose().plan().ptx()) == best["code_hash"]
 
 
@@ -64,30 +63,6 @@ def test_limits_count_for_each_shape(tmp_path, limit, trials):
     (summary,) = json.loads(tune(tmp_path, text, "--json", *limit).stdout)["specs"]
     assert (summary["basis"], [shape["trials"] for shape in summary["shapes"]]) == ("estimated", [trials] * 2)
     assert len(list(folder(tmp_path).glob("winner-*"))) == 2
-
-
-@pytest.mark.parametrize(("broken", "status"), [({3}, 0), ({1, 2, 3}, 1)])
-def test_a_wrong_leader_never_wins(tmp_path, monkeypatch, broken, status):
-    def planted(name, candidate, shapes):
-        kernel = emit(name, candidate, shapes)
-        return (
-            replace(kernel, ptx=kernel.ptx.replace("bar.sync 0;", "")) if candidate.config.stages in broken else kernel
-        )
-
-    monkeypatch.setattr("ptxgen.tune.search.emit", planted)
-    assert tune(tmp_path).exit_code == status
-    table = rows(folder(tmp_path) / ("failed.csv" if status else "table.csv"))
-    assert {int(row["stages"]) for row in table if row["status"] == "wrong" and "race" in row["cause"]} == broken
-    assert [int(row["stages"]) for row in table if row["winner"] == "true"] == ([] if status else [2])
-
-
-def test_records_are_kept_across_runs_and_a_cut_off_one_is_survived(tmp_path):
-    tune(tmp_path, SPEC, "--budget", 1)
-    path = folder(tmp_path) / "trials.jsonl"
-    first = read_records(path)
-    path.write_bytes(path.read_bytes() + b'{"format": 1, "ru')
-    tune(tmp_path, SPEC, "--budget", 1)
-    assert (read_records(path)[: len(first)], len(read_records(path))) == (first, 2 * len(first))
 
 
 def test_records_of_a_newer_format_are_refused_and_left_alone(tmp_path):

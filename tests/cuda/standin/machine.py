@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 from pathlib import Path
 
 from ptxgen.bench import libraries
 from ptxgen.cuda import timing
+from ptxgen.ptx.targets import get_target
 from tests.cuda.standin import abi, images
 from tests.cuda.standin.blas import Blas
 from tests.cuda.standin.driver import Gpu, StandIn
@@ -52,7 +52,10 @@ class _Printed(list):
 
 def boot():
     driver = Faulty()
-    driver.gpus, driver.crashes = [replace(Gpu(), l2_size=16 << 10)], _Printed()
+    # STANDIN_GPUS lists them as [name, target, bytes of memory].
+    listed = json.loads(os.environ.get("STANDIN_GPUS", "null")) or [[Gpu.name, "sm_90a", Gpu.memory]]
+    driver.gpus = [Gpu(name, get_target(target), l2_size=16 << 10, memory=memory) for name, target, memory in listed]
+    driver.crashes = _Printed()
     _kept.append(abi.export(os.environ["STANDIN_LIBRARY"], Faulty, lambda: driver))
     images.record_sources()
     timing._FEWEST_RUNS = 1  # each is emulated

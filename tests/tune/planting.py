@@ -1,0 +1,41 @@
+"""Crews whose candidates are broken on purpose."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from ptxgen.spec import load_spec
+from ptxgen.spec.emit import emit
+from ptxgen.tune import Limits, tune_spec
+from ptxgen.tune.build import assembled
+from ptxgen.tune.crew import Crew, OwnProcess
+from tests.support import write_spec
+
+
+def crew_with(runner, change=lambda candidate, ptx: ptx):
+    """It runs in this process. `tried` lists the candidates that reach the device, in order."""
+
+    def make(candidate, shape, arch):
+        kernel = emit("planted", candidate, [shape])
+        return assembled(replace(kernel, ptx=change(candidate, kernel.ptx)), arch)
+
+    def trial(built, best_ms, real=runner.trial):
+        crew.tried.append(built.kernel.candidate)
+        return real(built, best_ms)
+
+    runner.trial = trial
+    crew = Crew(runner.station(), [OwnProcess(runner)], ThreadPoolExecutor(2), make)
+    crew.tried = []
+    return crew
+
+
+def in_tile(tile, old, new):
+    def change(candidate, ptx):
+        assert old in ptx
+        return ptx.replace(old, new) if candidate.config.tile == tile else ptx
+
+    return change
+
+
+def tuned(folder, text, crew, budget=24, **options):
+    tuning = tune_spec(load_spec(write_spec(folder, text)), crew, folder / "r", limits=Limits(budget), **options)
+    return tuning, {trial.candidate.config.tile: trial for trial in tuning.standings[0].trials}
