@@ -98,6 +98,10 @@ class Builder:
             raise BuildError(f"the parameter for {dim} needs a name")
         return self._parameter(Argument(name, dtype, dim))
 
+    def size_as(self, name: str, symbol: Symbol) -> Value:
+        """A symbol, passed as a parameter that has another name."""
+        return self._parameter(Argument(name, symbol.dtype, symbol))
+
     def tensor_map(self, name: str, boxes: tensor_map.Boxes) -> Value:
         """Declare a tensor map that a launch passes by value, and give its address."""
         return self._parameter(Argument(name, b8, boxes))

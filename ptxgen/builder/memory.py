@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from ptxgen.builder.code import bits_of
-from ptxgen.builder.values import Number, Value, emit, operand_name, pack, typed, unpack
+from ptxgen.builder.values import Number, Value, Var, emit, operand_name, pack, typed, unpack
 from ptxgen.dtypes import DType, b32, f32, f64, pred, u32, u64
 from ptxgen.errors import BuildError
 from ptxgen.plan import Dim, Tensor
@@ -49,10 +49,26 @@ class Pointer:
         if when is not None:
             for result in results:
                 emit(code, f"mov.{bits_of(dtype)}", result, typed(0, dtype))
-        constant = self.read_only and not code.dependent  # ptxas may move such a load above any wait
-        opcode = f"ld.{self.space}{'.nc' * constant}{_access(dtype, count)}"
-        emit(code, opcode, results if count > 1 else results[0], self.operand, when=when)
+        self._load(results, when)
         return results
+
+    def stream_into(self, words: Sequence[Var], when: Value | None = None) -> None:
+        """Load global data that is read only once, so the caches drop it first. Where `when` is false, keep `words`."""
+        if self.space != "global" or any(word.dtype.bits != 32 for word in words):
+            raise BuildError("a streaming load fills 32-bit vars from global memory")
+        self._load(words, when, ".cs")
+
+    def _load(self, results: Sequence[Value], when: Value | None, caching: str = "") -> None:
+        code = self.base.code
+        constant = self.read_only and not code.dependent  # ptxas may move such a load above any wait
+        opcode = f"ld.{self.space}{caching}{'.nc' * constant}{_access(results[0].dtype, len(results))}"
+        emit(code, opcode, results if len(results) > 1 else results[0], self.operand, when=when)
+
+    def prefetch(self, when: Value | None = None) -> None:
+        """Start bringing these bytes into L2. It reads no value, so it may come before `await_earlier_launch`."""
+        if self.space != "global":
+            raise BuildError(f"only global memory can be prefetched, not {self.space}")
+        emit(self.base.code, "prefetch.global.L2", self.operand, when=when)
 
     def store(self, *values: Value, when: Value | None = None) -> None:
         """Consecutive elements in one access."""
