@@ -40,6 +40,7 @@ class MainLoop:
     instructions_per_mma: float
     mix: dict[str, int]
     mma: str = "HMMA"  # the machine instruction that multiplies
+    instructions_per_weight: float | None = None  # of one thread, where it decodes quantised weights
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def inspect_spec(spec: Spec, target: Target | None = None) -> Report:
     plan, target = candidate.plan(), candidate.target
     ptx, missing = plan.ptx(), [name for name in ("ptxas", "nvdisasm") if tools.find_tool(name) is None]
     assembly = None if "ptxas" in missing else tools.assemble(ptx, target.name)
-    main_loop = _main_loop(tools.disassemble(assembly.cubin), plan) if assembly and not missing else None
+    main_loop = _main_loop(tools.disassemble(assembly.cubin), plan, candidate) if assembly and not missing else None
     entries = [_entry(launch, assembly) for launch in plan.launches]
     traffic, registers = _traffic(candidate, plan, ptx), max(entry.registers or 0 for entry in entries) or None
     lost = {"ptxas": "registers, spills, occupancy and the main loop are", "nvdisasm": "the main loop is"}
@@ -99,10 +100,12 @@ def _entry(launch: Launch, assembly: tools.Assembly | None) -> Entry:
     return Entry(name, threads, launch.shared, used.registers, used.spill_bytes, used.stack_bytes, blocks, occupancy)
 
 
-def _main_loop(listing: str, plan: Plan) -> MainLoop | None:
+def _main_loop(listing: str, plan: Plan, candidate: Candidate) -> MainLoop | None:
+    weights = candidate.outline().weights
     for mma, name in product(_MULTIPLIES, plan.kernels):
         if loop := sass.main_loop(listing, name, mma):
-            return MainLoop(name, loop.mix.total(), loop.instructions_per(mma), dict(loop.mix.most_common()), mma)
+            total, mix = loop.mix.total(), dict(loop.mix.most_common())
+            return MainLoop(name, total, loop.instructions_per(mma), mix, mma, total / weights if weights else None)
     return None
 
 

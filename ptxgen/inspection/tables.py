@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ptxgen.files import markdown_text
-from ptxgen.inspection.report import Entry, Report, Roofline
+from ptxgen.inspection.report import Entry, MainLoop, Report, Roofline
 from ptxgen.kernels.family import setting_text
 from ptxgen.ops.op import shape_text
 from ptxgen.ptx.tools import ptxas_version
@@ -18,9 +18,7 @@ def facts(report: Report) -> list[tuple[str, str]]:
     rows += [("entry", f"{entry.name}: {_resources(entry)}") for entry in report.entries]
     rows += [("ptxas note", text) for text in report.notes]
     if loop:
-        rows.append(
-            ("main loop", f"{loop.instructions} instructions, {loop.instructions_per_mma:.2f} to each {loop.mma}")
-        )
+        rows.append(("main loop", f"{loop.instructions} instructions, {_density(loop)}"))
         rows.append(("its mix", ", ".join(f"{count} {name}" for name, count in loop.mix.items())))
     rows.append(("bank conflicts", f"{report.bank_conflicts:,} in the {report.shared_requests:,} requests of one tile"))
     return rows + [("roofline", _roofline(each)) for each in report.rooflines]
@@ -43,7 +41,7 @@ def markdown(reports: Sequence[Report]) -> str:
             [report.spec],
             [f"{report.target} {_settings(report)}"],
             [*(f"{entry.name}: {_resources(entry)}" for entry in report.entries), *report.notes],
-            [f"{loop.instructions_per_mma:.2f} to each {loop.mma}" if (loop := report.main_loop) else _UNKNOWN],
+            [_density(report.main_loop) if report.main_loop else _UNKNOWN],
             [f"{report.bank_conflicts:,}"],
             [_roofline(each) for each in report.rooflines],
         ]
@@ -53,6 +51,11 @@ def markdown(reports: Sequence[Report]) -> str:
 
 def _settings(report: Report) -> str:
     return " ".join(f"{key}={setting_text(value)}" for key, value in report.kernel.items())
+
+
+def _density(loop: MainLoop) -> str:
+    per_weight = f", {loop.instructions_per_weight:.2f} to each weight" if loop.instructions_per_weight else ""
+    return f"{loop.instructions_per_mma:.2f} to each {loop.mma}{per_weight}"
 
 
 def _resources(entry: Entry) -> str:

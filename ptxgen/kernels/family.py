@@ -39,6 +39,7 @@ class Outline:
     cycle: int  # k steps after which a block has been through all its code and all its buffers
     instructions: int  # of one warp in one k step, roughly
     patch: tuple[int, int] | None = None  # if blocks are persistent: the tiles, down and across, that a cluster takes
+    weights: int | None = None  # if they are quantised: how many a thread decodes in one turn of the inner loop
 
 
 def _any_op(op: Op, target: Target) -> None:
