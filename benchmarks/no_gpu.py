@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -14,7 +15,8 @@ from pathlib import Path
 
 from benchmarks import scaling
 from benchmarks.suite import DENSE
-from ptxgen.dtypes import bf16
+from ptxgen.bench.q4k_gemv.suites import WORKLOADS as Q4K_WORKLOADS
+from ptxgen.dtypes import DType, bf16, f16, f32
 from ptxgen.emulator import Emulator, Traffic
 from ptxgen.files import write_files
 from ptxgen.kernels import Candidate, choose
@@ -23,6 +25,7 @@ from ptxgen.ops.gemm import LAYOUTS
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import TARGETS
 from ptxgen.verify import Problem
+from ptxgen.verify.cases import one_tile
 
 Row = tuple[str, str, str]  # the measure, its goal, the result
 
@@ -30,6 +33,7 @@ CONFIGS = sorted(Path("configs").glob("*.yaml"))
 ARCHITECTURES = (TARGETS["sm_80"], TARGETS["sm_90"])
 HOPPER = TARGETS["sm_90a"]
 MNEMONICS = {"mma": "HMMA", "wgmma": "HGMMA"}
+PER_WEIGHT = {f16: "2.5", f32: "3.0"}
 HOPPER_KEYS = ("tile", "pingpong", "cluster", "splits")
 HOPPER_LOOPS = [
     ((128, 256, 64), False, (2, 1), 1),
@@ -72,7 +76,7 @@ def instructions_per_mma(candidate: Candidate) -> float:
 
 def bank_conflicts(candidate: Candidate) -> int:
     traffic, plan, outline = Traffic(), candidate.plan(), candidate.outline()
-    shape = GemmShape(*outline.tile[:2], outline.tile[2] * outline.cycle * outline.splits)
+    shape = one_tile(candidate.op, outline, outline.tile[2] * outline.cycle * outline.splits)
     assert Problem(candidate.op, shape).check(Emulator(traffic=traffic), plan, plan.ptx()).ok
     return traffic.bank_conflicts.total()
 
@@ -116,6 +120,27 @@ def machine_code() -> Iterator[Row]:
     )
 
 
+def q4k() -> Iterator[Row]:
+    groups: dict[tuple[DType, int], dict[Candidate, None]] = defaultdict(dict)
+    for each, target in product(Q4K_WORKLOADS, ARCHITECTURES):
+        groups[each.op.a_dtype, each.shape.m][choose(each.op, [each.shape], target, {})] = None
+    faulty = conflicts = 0
+    for (dtype, m), kernels in groups.items():
+        densities = []
+        for candidate in kernels:
+            assembly, multiply = assembled(candidate), "HMMA" if candidate.family.tensor_core else "FFMA"
+            ((name, used),) = assembly.entries.items()
+            loop = sass.main_loop(tools.disassemble(assembly.cubin), name, multiply)
+            assert loop is not None
+            densities.append(loop.mix.total() / candidate.outline().weights)
+            faulty += bool(assembly.notes or used.stack_bytes)
+            conflicts += bank_conflicts(candidate)
+        yield f"Q4_K inner loop, instructions to a weight: {dtype}, m of {m}", PER_WEIGHT[dtype], span(densities)
+    count = sum(map(len, groups.values()))
+    yield f"of those {count} default Q4_K kernels, those with a spill, local memory or a ptxas note", "0", str(faulty)
+    yield "bank conflicts in them", "0", str(conflicts)
+
+
 def commands() -> Iterator[Row]:
     emits = [seconds("-m", "ptxgen", "emit", path, runs=11) for path in CONFIGS]
     yield "`ptxgen emit`, whole process, each of `configs/`", "0.4 s", span(emits, " s")
@@ -144,7 +169,7 @@ def corpus() -> Iterator[Row]:
 
 
 def main(output: Path) -> None:
-    rows = [*machine_code(), *commands(), *corpus(), *scaling.rows()]
+    rows = [*machine_code(), *q4k(), *commands(), *corpus(), *scaling.rows()]
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     lines = [
         "# Figures that need no GPU",
@@ -154,6 +179,7 @@ def main(output: Path) -> None:
         "Machine code is for bf16 on sm_80, sm_90 and sm_90a. `mma` loops have 3 stages and prefetch. A range covers",
         "the four layouts. The default kernels are those chosen for the shapes in `benchmarks/suite.py`. A time of",
         "`emit` is the median of 11 runs with Python's bytecode cached.",
+        "A Q4_K range covers the default kernels for the eight sizes of the `q4k` suite on sm_80 and sm_90.",
         "",
         "| measure | goal, at most | result |",
         "|---|---|---|",

@@ -6,8 +6,9 @@ from ptxgen.bench.machine import Machine
 from ptxgen.bench.suite import Suite
 from ptxgen.documents import DocumentError
 from ptxgen.spec import Spec
+from ptxgen.spec.ops import OPS
 
-_OPS = {op: import_module(f"ptxgen.bench.{op}.suites") for op in ("gemm", "grouped_gemm")}
+_OPS = {op: import_module(f"ptxgen.bench.{op}.suites") for op in OPS}
 SUITES: dict[str, Suite] = {name: suite for module in _OPS.values() for name, suite in module.SUITES.items()}
 
 

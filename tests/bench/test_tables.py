@@ -34,6 +34,7 @@ def test_the_suites_have_their_shapes():
         "fp8": 11,
         "mma": 1,
         "grouped": 8,
+        "q4k": 32,
     }
     assert DENSE.goal.tflops_at in DENSE.workloads
     assert {each.op.layout for name in ("gelu", "fp8") for each in SUITES[name].workloads} == {"nt"}

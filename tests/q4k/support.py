@@ -1,0 +1,36 @@
+"""Small Q4_K kernels, and the file of real weights."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from ptxgen.dtypes import f16, f32
+from ptxgen.kernels import choose
+from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
+from ptxgen.ptx.targets import get_target
+from tests.support import skip_unless_it_runs
+
+FAMILIES = ("fma", "mma")
+each_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+def small(family, columns=1, gate_up=None, target="sm_80", dtype=None, out=f32, rows=16, piece=512, warps=(1, 2)):
+    op = Q4kGemv(dtype or (f16 if family == "mma" else f32), out, gate_up, batched=columns > 1)
+    settings = {"family": family, "tile": (columns, rows, piece), "warps": warps}
+    return choose(op, [Q4kShape(columns)], get_target(target), settings)
+
+
+def outcome_of(device, candidate, problem, plan=None):
+    skip_unless_it_runs(device, candidate.target)
+    plan = plan or candidate.plan()
+    with problem.operands(device) as operands:
+        outcome = operands.run(plan, plan.ptx())
+    assert outcome.findings == []
+    return outcome
+
+
+def sample():
+    if "PTXGEN_TEST_DATA" not in os.environ:
+        pytest.skip("PTXGEN_TEST_DATA does not name the folder that holds q4k/sample.gguf")
+    return Path(os.environ["PTXGEN_TEST_DATA"], "q4k", "sample.gguf").absolute()
