@@ -14,6 +14,7 @@ from ptxgen.errors import ConfigError
 from ptxgen.kernels import choose, families_of
 from ptxgen.ops import Epilogue, Gemm, GemmShape, Op, Shape
 from ptxgen.ops.grouped_gemm import GroupedGemm, GroupedShape
+from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
 from ptxgen.spec.emit import emit, full_spec
 from ptxgen.verify import Case, awkward_cases
 from ptxgen.workers import report
@@ -31,6 +32,9 @@ _PROBLEMS: dict[str, tuple[Op, Shape]] = {
     "f32": (Gemm(f32, f32, f32), _LARGE),
     "grouped": (GroupedGemm(bf16, bf16, bf16), GroupedShape(8192, 14336, 4096, 8)),
     "grouped decode": (GroupedGemm(), GroupedShape(64, 4096, 14336, 8)),
+    "q4k": (Q4kGemv(f16, f16), Q4kShape(1, 14336, 4096)),
+    "q4k swiglu": (Q4kGemv(f16, f16, "swiglu"), Q4kShape(8, 14336, 4096)),
+    "q4k f32": (Q4kGemv(gate_up="separate"), Q4kShape(1, 4096, 14336)),
 }
 NAMES = {
     f"{family} {problem}": (family, problem)
@@ -83,11 +87,11 @@ def smoke(session: Session) -> None:
             session.record(name, status, cause, spec=default.spec, cases=cases)
 
 
-def hanging_families(session: Session) -> set[str]:
-    """Those whose every kernel hung. Timing one would spend the time limit on each shape."""
-    tried = [task for task in session.archive.of_step("smoke") if task["task"] in NAMES and task["status"] != "skipped"]
-    ended = {NAMES[task["task"]][0] for task in tried if task["status"] != "hung"}
-    return {NAMES[task["task"]][0] for task in tried} - ended
+def hanging_families(session: Session, op: str) -> set[str]:
+    """Those of an op whose every kernel hung. Timing one would spend the time limit on each shape."""
+    own = {name: family for name, (family, problem) in NAMES.items() if _PROBLEMS[problem][0].name == op}
+    tried = [task for task in session.archive.of_step("smoke") if task["task"] in own and task["status"] != "skipped"]
+    return {own[task["task"]] for task in tried} - {own[task["task"]] for task in tried if task["status"] != "hung"}
 
 
 def _run_cases(default: Default, limit: float, track: Track) -> list[dict[str, Any]]:

@@ -11,10 +11,10 @@ from gpucheck.summary import bench_records
 from ptxgen.bench import Effort, Suite, ceilings, tables
 from ptxgen.bench.contest import Record
 from ptxgen.bench.gemm.triton_peer import TRITON
-from ptxgen.bench.gemm.workload import GemmWorkload
 from ptxgen.bench.store import RECORDS, folder_name, suite_files
 from ptxgen.bench.suite import OURS, Workload
-from ptxgen.kernels import FAMILIES
+from ptxgen.bench.workload import OpWorkload
+from ptxgen.kernels import families_of
 
 _FIRST_LOOK = 0.3  # of the final timing's length
 
@@ -33,8 +33,9 @@ def bench_tuned(session: Session) -> None:
 
 
 def _bench(session: Session, suites: Sequence[Suite], effort: Effort, results: str) -> None:
-    hanging = hanging_families(session)
-    rows = {f"{suite.name} {each}": (suite, _without(each, hanging)) for suite in suites for each in suite.workloads}
+    rows = {
+        f"{suite.name} {each}": (suite, _without_hanging(each, session)) for suite in suites for each in suite.workloads
+    }
     names = session.pending(rows)
     try:
         with closing(session.bench.measure([rows[name] for name in names], effort)) as records:
@@ -46,11 +47,12 @@ def _bench(session: Session, suites: Sequence[Suite], effort: Effort, results: s
         _publish(session, suites, f"{results}/{folder_name(session.bench.machine.model.name)}")
 
 
-def _without(workload: Workload, families: set[str]) -> Workload:
-    others = [family for family in FAMILIES if family not in families]
-    if not (families and others and isinstance(workload, GemmWorkload)) or "family" in workload.axes:
+def _without_hanging(workload: Workload, session: Session) -> Workload:
+    if not isinstance(workload, OpWorkload) or "family" in workload.axes:
         return workload
-    return replace(workload, axes={**workload.axes, "family": others})
+    hanging = hanging_families(session, workload.op.name)
+    others = [family for family in families_of(workload.op.name) if family not in hanging]
+    return replace(workload, axes={**workload.axes, "family": others}) if hanging and others else workload
 
 
 def _verdict(record: Record) -> tuple[str, str | None]:

@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import Json, Paths, TargetName, clear_errors, note, print_json
+from ptxgen.cli.common import Json, Paths, Stored, TargetName, chooser, clear_errors, note, print_json
 from ptxgen.files import printable, write_files
 
 
 def inspect(
     paths: Paths = None,
     target: TargetName = None,
+    results: Stored = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.md", help="Write a Markdown table.")
     ] = None,
@@ -20,14 +21,13 @@ def inspect(
 
     Example: ptxgen inspect configs/gemm.yaml --target sm_90
     """
-    from ptxgen.inspection import inspect_spec
+    from ptxgen.inspection import inspect_kernel
     from ptxgen.inspection.tables import facts, markdown
-    from ptxgen.ptx.targets import get_target
     from ptxgen.spec import load_specs
 
     with clear_errors(as_json):
-        wanted = None if target is None else get_target(target)
-        reports = [inspect_spec(spec, wanted) for spec in load_specs(paths or [], lambda spec: spec.choose(wanted))]
+        choose = chooser(target, results)
+        reports = [inspect_kernel(spec, choose(spec)) for spec in load_specs(paths or [], choose)]
         for skipped in dict.fromkeys(each for report in reports for each in report.skipped):
             note(skipped)
         if output is not None:

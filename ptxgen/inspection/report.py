@@ -68,7 +68,10 @@ class Report:
 
 
 def inspect_spec(spec: Spec, target: Target | None = None) -> Report:
-    candidate = spec.choose(target)
+    return inspect_kernel(spec, spec.choose(target))
+
+
+def inspect_kernel(spec: Spec, candidate: Candidate) -> Report:
     plan, target = candidate.plan(), candidate.target
     ptx, missing = plan.ptx(), [name for name in ("ptxas", "nvdisasm") if tools.find_tool(name) is None]
     assembly = None if "ptxas" in missing else tools.assemble(ptx, target.name)
@@ -120,10 +123,7 @@ def _traffic(candidate: Candidate, plan: Plan, ptx: str) -> Traffic:
 
 def _roofline(candidate: Candidate, shape: Shape, gpu: Gpu, registers: int | None) -> Roofline:
     moved = candidate.op.bytes_moved(shape)
-    rate = gpu.wgmma_rate if candidate.target.has("wgmma") else gpu.mma_rate
-    rate = rate * 2 // candidate.op.a_dtype.size if candidate.family.tensor_core else gpu.fma_rate
-    compute = shape.flops / (gpu.sms * gpu.clock * rate)
-    memory = moved / gpu.bandwidth
+    compute, memory = candidate.roofline(shape, gpu)
     bound, estimate = "compute" if compute > memory else "memory", candidate.estimate(shape, gpu, registers)
     return Roofline(
         shape.to_dict(), gpu.name, shape.flops / max(1, moved), bound, max(compute, memory) * 1e3, estimate * 1e3

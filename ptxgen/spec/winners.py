@@ -8,7 +8,7 @@ from ptxgen.errors import ConfigError, InputError
 from ptxgen.files import file_stem
 from ptxgen.kernels import Candidate, choose
 from ptxgen.kernels.choice import mean_log_estimate
-from ptxgen.ops import Shape
+from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.load import load_spec
 from ptxgen.spec.spec import Spec
@@ -69,6 +69,11 @@ def _is_measured(path: Path) -> bool:
     return path.parent.name.startswith(_MEASURED)
 
 
+def _problem(op: Op, *shapes: Shape) -> object:
+    """As a spec writes it, which leaves out any data that it was tuned on."""
+    return op.name, op.spec_keys(), [shape.to_dict() for shape in shapes]
+
+
 def _usable(spec: Spec, results: Path, target: Target | None) -> dict[Path, Candidate]:
     found = {}
     for shape in spec.shapes:
@@ -76,7 +81,7 @@ def _usable(spec: Spec, results: Path, target: Target | None) -> dict[Path, Cand
         for path in (each for depth in range(3) for each in results.glob("*/" * depth + name)):
             winner = load_spec(path)
             if (
-                (winner.op, winner.shapes) != (op, (shape,))
+                _problem(winner.op, *winner.shapes) != _problem(op, shape)
                 or winner.target is None
                 or target not in (None, winner.target)
             ):
