@@ -7,16 +7,17 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from ptxgen.errors import InputError, suggest
+from ptxgen.errors import InputError
 from ptxgen.files import printable, read_bytes
 from ptxgen.tune.tables import TABLE_FORMAT
 
-MOST_BYTES = 64 * 2**20  # packed or unpacked
+MOST_BYTES = 32 * 2**20  # packed or unpacked
 MOST_ROWS = 250_000
 MOST_COLUMNS = 128
 
@@ -29,27 +30,35 @@ _WHOLE = r"[0-9]{1,18}"
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MOST_PLACES = 8  # of a list such as 128x128x32
 
+_Rows: TypeAlias = Iterator[tuple[int, list[str]]]  # each with its line number
+
 
 @dataclass(frozen=True)
 class Recording:
-    """The rows of one problem. A time of None is a failure."""
+    """The rows of one problem. A time of None is a failure.
+
+    They are sorted by their settings: our tables list the fastest first, which would give a search the answer.
+    """
 
     problem: dict[str, str]  # empty unless the table is ours
-    points: list[dict[str, Any]] = field(default_factory=list)
-    times: list[float | None] = field(default_factory=list)
+    points: list[dict[str, Any]]
+    times: list[float | None]
 
 
 def read_table(path: Path) -> list[Recording]:
     """One recording for each shape, and for each GPU and basis, so that their times are never compared."""
     rows = _rows(path)
     line, header = next(rows, (1, []))
-    _check_header(f"{path}:{line}", header)
     ours = {"format", "basis", "shape"} <= set(header)
+    if ours:
+        rows = _of_known_format(path, rows, header.index("format"))
+        rows = chain(list(islice(rows, 1)), rows)  # a newer format is named before its columns are faulted
+    _check_header(f"{path}:{line}", header)
     keys = [key for key in header if key not in (_NOT_SETTINGS if ours else {_TIME})]
     if not keys:
         raise InputError(f"{path}:{line}: the table has times but no column of settings")
     setting = cache(_setting)
-    recordings: dict[tuple[str, ...], Recording] = {}
+    problems: dict[tuple[tuple[str, str], ...], dict[tuple[Any, ...], float | None]] = {}
     lines: dict[object, int] = {}
     for line, cells in rows:
         where = f"{path}:{line}"
@@ -58,19 +67,21 @@ def read_table(path: Path) -> list[Recording]:
         if len(cells) != len(header):
             raise InputError(f"{where}: the row has {len(cells)} cells, and the header {len(header)}")
         row = dict(zip(header, cells, strict=True))
-        if ours:
-            _check_format(where, row["format"])
-        problem = {key: row[key] for key in _PROBLEM if ours and key in row}
-        name, values = tuple(problem.values()), tuple(setting(row[key]) for key in keys)
-        if (first := lines.setdefault((name, values), line)) != line:
+        problem = tuple((key, row[key]) for key in _PROBLEM if ours and key in row)
+        values = tuple(setting(row[key]) for key in keys)
+        if (first := lines.setdefault((problem, values), line)) != line:
             raise InputError(f"{where}: the configuration repeats that of line {first}; keep one row for each")
         time = _time(where, row[_TIME])
-        recording = recordings.setdefault(name, Recording(problem))
-        recording.points.append({key: value for key, value in zip(keys, values, strict=True) if value is not None})
-        recording.times.append(None if ours and row.get("status") in _FAILED else time)
-    if not recordings:
+        problems.setdefault(problem, {})[values] = None if ours and row.get("status") in _FAILED else time
+    if not problems:
         raise InputError(f"{path}: the table has a header but no rows")
-    return list(recordings.values())
+    return [_recording(dict(problem), keys, times) for problem, times in problems.items()]
+
+
+def _recording(problem: dict[str, str], keys: list[str], times: dict[tuple[Any, ...], float | None]) -> Recording:
+    rows = sorted(times, key=lambda values: [(type(value).__name__, value) for value in values])
+    points = [{key: value for key, value in zip(keys, row, strict=True) if value is not None} for row in rows]
+    return Recording(problem, points, [times[row] for row in rows])
 
 
 def _text(path: Path) -> str:
@@ -91,8 +102,8 @@ def _text(path: Path) -> str:
         raise InputError(f"{path}:{line}: this is not UTF-8 text; a table is CSV, plain or gzipped") from error
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """With their line numbers, and without the blank ones."""
+def _rows(path: Path) -> _Rows:
+    """Without the blank ones."""
     reader = csv.reader(io.StringIO(_text(path), newline=""), strict=True)
     try:
         for cells in filter(None, reader):
@@ -108,9 +119,8 @@ def _check_header(where: str, header: list[str]) -> None:
     if not header:
         raise InputError(f"{where}: the table is empty")
     if _TIME not in header:
-        hint = suggest(_TIME, map(_excerpt, header))
-        near = f"; {hint}" if hint.endswith("?") else ""
-        raise InputError(f"{where}: the header has no '{_TIME}' among its comma-separated names{near}")
+        names = ", ".join(f"'{_excerpt(name)}'" for name in header)
+        raise InputError(f"{where}: the header has no '{_TIME}' among its comma-separated names: {names}")
     for place, name in enumerate(header):
         if not name:
             raise InputError(f"{where}: column {place + 1} has no name")
@@ -118,11 +128,14 @@ def _check_header(where: str, header: list[str]) -> None:
             raise InputError(f"{where}: two columns are named '{_excerpt(name)}'")
 
 
-def _check_format(where: str, text: str) -> None:
-    if not re.fullmatch(_WHOLE, text):
-        raise InputError(f"{where}: the format must be a whole number, not '{_excerpt(text)}'")
-    if int(text) > TABLE_FORMAT:
-        raise InputError(f"{where}: format {text} is newer than this ptxgen reads ({TABLE_FORMAT}); upgrade ptxgen")
+def _of_known_format(path: Path, rows: _Rows, column: int) -> _Rows:
+    for line, cells in rows:
+        where, text = f"{path}:{line}", cells[column] if column < len(cells) else ""
+        if not re.fullmatch(_WHOLE, text):
+            raise InputError(f"{where}: the format must be a whole number, not '{_excerpt(text)}'")
+        if int(text) > TABLE_FORMAT:
+            raise InputError(f"{where}: format {text} is newer than this ptxgen reads ({TABLE_FORMAT}); upgrade ptxgen")
+        yield line, cells
 
 
 def _time(where: str, text: str) -> float | None:

@@ -1,7 +1,7 @@
 """Settings as coordinates, so that points which are alike lie close together."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations, islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,61 +9,68 @@ from numpy.typing import NDArray
 
 Point: TypeAlias = Mapping[str, Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.intp]
 
-_MOST_NAMES = 16  # of one setting's words, those that get a coordinate each
+_MOST_COLUMNS = 128  # of one table
+_MOST_NAMES = 64  # of one setting's words or lists, the commonest get a column each
 _MOST_PAIRED = 16  # sizes whose products and ratios are taken
 
 
-def coordinates(points: Sequence[Point]) -> tuple[Floats, Floats]:
-    """Two tables with a row for each point and values from 0 to 1: its settings, and their products and ratios.
+def coordinates(points: Sequence[Point]) -> tuple[Floats, Floats, Floats]:
+    """Three views of the points, each a table with a row for each point and values from 0 to 1.
 
-    Speed hangs on the latter as much as on the former: a tile's area, say, or its side over the warps along it.
+    The first has the settings. The second has the products and ratios of those that are sizes, since speed may hang
+    on a tile's area or its side over the warps along it. The third has a column for each value of each list, since a
+    tile may have a quirk that its neighbours do not share.
     """
-    plain, sizes = [], []
-    for values in _columns(points):
+    settings = [[point.get(key) for point in points] for key in dict.fromkeys(key for point in points for key in point)]
+    numbers, sizes, words = [], [], []
+    for values in islice((place for setting in settings for place in _places(setting)), _MOST_COLUMNS):
         if any(isinstance(value, str) for value in values):
-            plain += _indicators(values)
-            continue
-        column = np.array(values, dtype=np.float64)  # a missing value becomes NaN
-        if np.nanmin(column) > 0:
-            column = np.log2(column)
-            if np.nanmax(column) > np.nanmin(column):
-                sizes.append(column)
-        else:
-            column = np.arcsinh(column)  # like a logarithm, for values that may be 0 or less
-        plain.append(column)
-    pairs = [a + sign * b for a, b in combinations(sizes[:_MOST_PAIRED], 2) for sign in (1, -1)]
-    return _table(plain, len(points)), _table(pairs, len(points))
+            words.append(values)
+        elif np.nanmin(column := np.array(values, dtype=np.float64)) <= 0:  # a missing value becomes NaN
+            numbers.append(np.arcsinh(column))  # like a logarithm, for values that may be 0
+        elif np.nanmin(column) < np.nanmax(column):
+            sizes.append(np.log2(column))
+    pairs = (a + sign * b for a, b in combinations(sizes[:_MOST_PAIRED], 2) for sign in (1, -1))
+    lists = ([str(value) for value in setting] for setting in settings if _has_lists(setting))
+    plain = np.hstack([_table(sizes + numbers, len(points)), _table(_indicators(words), len(points))])
+    return plain, _table(pairs, len(points)), _table(_indicators(lists), len(points))
 
 
-def kinds(points: Sequence[Point]) -> NDArray[np.intp]:
-    """A number for each point, shared by those of the same family."""
+def numbered(values: Iterable[object]) -> Indices:
+    """Equal values get equal numbers, counting from 0."""
     numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(str(point.get("family")), len(numbers)) for point in points], dtype=np.intp)
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.intp)
 
 
-def _columns(points: Sequence[Point]) -> Iterator[list[Any]]:
-    """Each setting's values, with None where a point lacks it. A list is a setting for each of its places."""
-    for key in dict.fromkeys(key for point in points for key in point):
-        values = [point.get(key) for point in points]
-        if any(isinstance(value, list | tuple) for value in values):
-            lists = [value if isinstance(value, list | tuple) else (value,) for value in values]
-            places = [[each[i] if i < len(each) else None for each in lists] for i in range(max(map(len, lists)))]
-        else:
-            places = [values]
-        yield from (place for place in places if len(set(place)) > 1)
+def standardised(table: Floats) -> Floats:
+    """Centred, with a mean squared distance of 1 between two rows, unless they hardly differ."""
+    spread = max(2 * float(table.var(axis=0).sum()), 0.01)
+    return np.asarray((table - table.mean(axis=0)) / spread**0.5, dtype=np.float32)
 
 
-def _indicators(values: Sequence[object]) -> list[Floats]:
-    numbers: dict[object, int] = {}
-    codes = np.array([numbers.setdefault(value, len(numbers)) for value in values])
-    if len(numbers) == 2:
-        return [codes.astype(np.float64)]
-    commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_NAMES]
-    return [(codes == code).astype(np.float64) for code in commonest]
+def _has_lists(values: Sequence[object]) -> bool:
+    return not {list, tuple}.isdisjoint(map(type, values))
 
 
-def _table(columns: Sequence[Floats], rows: int) -> Floats:
+def _places(values: list[Any]) -> Iterator[list[Any]]:
+    """A list is a setting for each of its places. Those that never vary are left out."""
+    places = [values]
+    if _has_lists(values):
+        lists = [value if isinstance(value, list | tuple) else (value,) for value in values]
+        places = [[each[i] if i < len(each) else None for each in lists] for i in range(max(map(len, lists)))]
+    return (place for place in places if len(set(place)) > 1)
+
+
+def _indicators(settings: Iterable[Sequence[object]]) -> Iterator[Floats]:
+    for codes in map(numbered, settings):
+        commonest = np.argsort(-np.bincount(codes), kind="stable")
+        for code in commonest[: 1 if len(commonest) == 2 else _MOST_NAMES]:
+            yield (codes == code).astype(np.float64)
+
+
+def _table(columns: Iterable[Floats], rows: int) -> Floats:
     """Without the columns that are constant or repeat another. A missing value lies in the middle."""
     kept: dict[bytes, Floats] = {}
     for column in columns:
@@ -71,4 +78,6 @@ def _table(columns: Sequence[Floats], rows: int) -> Floats:
         if known.any() and (span := np.ptp(column[known])) > 1e-9:
             scaled = np.where(known, (column - column[known].min()) / span, 0.5).astype(np.float32)
             kept.setdefault(scaled.tobytes(), scaled)
+        if len(kept) == _MOST_COLUMNS:
+            break
     return np.array(list(kept.values()), dtype=np.float32).reshape(len(kept), rows).T

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptxgen.tune.strategies.base import Strategy
-from ptxgen.tune.strategies.features import Floats, Point, coordinates, kinds
+from ptxgen.tune.strategies.features import Floats, Indices, Point, coordinates, numbered, standardised
 from ptxgen.tune.strategies.surrogate import Surrogate
 
 _OPENING = 10  # points chosen before the timings have a say
 _FEWEST = 4  # timings worth learning from
-_GROWTH = 1.2  # of the trials, between two fits
-_KEPT, _CAPACITY = 160, 256  # trials that a fit keeps, and that a surrogate holds: an ask's cost stops growing there
-_MOST_PENDING = 64  # the latest ones, which an ask keeps clear of
-_PAIRS = 1.0
-_REACH = 1.0
-_BOLD = 0
+_CROWDING = 0.25  # in the opening, a point just like one already taken counts as about this much slower
+_CAUTION = 4  # the power to which the chance of running is raised: a failure may cost a whole time limit
+_MOST_AVOIDED = 64  # points that one ask works out how to keep clear of
 
 
 class Guided(Strategy):
@@ -25,15 +24,12 @@ class Guided(Strategy):
     def __init__(self, points: Sequence[Point], estimates: Floats | None, random: np.random.Generator) -> None:
         """`estimates` are logarithms, relative to the favourite's."""
         super().__init__(len(points))
-        self._estimates, self._random, self._kinds = estimates, random, kinds(points)
-        self._settings, pairs = coordinates(points)
-        groups = [(self._settings, _REACH), (pairs, _PAIRS * _REACH)][: 2 if _PAIRS else 1]
+        self._estimates, self._families = estimates, numbered(str(point.get("family")) for point in points)
+        self._views = [standardised(view) for view in coordinates(points)]  # so that at first they count alike
+        table = np.hstack(self._views)
         if estimates is not None:
-            groups.append((np.exp(-estimates)[:, None].astype(np.float32), _REACH / 4))
-        table = np.hstack([group for group, _ in groups])
-        weights = np.concatenate([np.full(group.shape[1], share / _spread(group)) for group, share in groups])
-        self._times, self._failures = (Surrogate(table, weights, _CAPACITY) for _ in range(2))
-        self._learnt: dict[Surrogate, tuple[set[int], float]] = {}  # the trials that each was shown, and its next fit
+            table = np.hstack([table, standardised(np.exp(-estimates)[:, None]) / 2])
+        self._times, self._failures = Surrogate(table, random), Surrogate(table, random)
         self._crowding, self._crowd = np.zeros(len(points)), set[int]()
         self._shuffled = random.permutation(len(points))  # settles ties
 
@@ -44,73 +40,57 @@ class Guided(Strategy):
         opening = len(times) < _FEWEST or len(self._told) + len(self._pending) < _OPENING
         merit = self._novelty() if opening else self._promise(times)
         if len(times) < len(self._told):
-            merit = merit + self._log_chance_of_running()
-        return int(self._shuffled[np.where(self._free, merit, -np.inf)[self._shuffled].argmax()])
+            merit = merit + _CAUTION * np.log(self._chance_of_running())
+        return int(self._shuffled[np.where(self._eligible(), merit, -np.inf)[self._shuffled].argmax()])
+
+    def _eligible(self) -> NDArray[np.bool_]:
+        """Each family gets a turn before any gets a second, since a model errs most between families."""
+        turns = np.bincount(self._families[~self._free], minlength=self._families.max() + 1)
+        return self._free if turns.all() or len(turns) > _OPENING else turns[self._families] == 0
 
     def _novelty(self) -> Floats:
-        """High for a good estimate unlike the points already taken, and highest for a family that has had no turn."""
-        taken = np.flatnonzero(~self._free)
-        fresh: Floats = np.where(np.isin(self._kinds, self._kinds[taken]), 0.0, 100.0)
+        """High for a point with a good estimate that is unlike those already taken."""
         if self._estimates is None:
-            return fresh
-        spread = _spread(self._settings)
-        for index in sorted(set(taken.tolist()) - self._crowd):
-            self._crowding += np.exp(-2 * ((self._settings - self._settings[index]) ** 2).sum(axis=1) / spread)
-            self._crowd.add(index)
-        return fresh - self._estimates - 0.25 * self._crowding
+            return np.zeros(len(self._free))
+        new = sorted({*self._told, *self._pending} - self._crowd)[:_MOST_AVOIDED]
+        for index, view in product(new, self._views):
+            self._crowding += np.exp(-2 * ((view - view[index]) ** 2).sum(axis=1)) / len(self._views)
+        self._crowd.update(new)
+        return -(self._estimates + _CROWDING * self._crowding)
 
-    def _promise(self, times: dict[int, float]) -> Floats:
+    def _promise(self, log_times: dict[int, float]) -> Floats:
         """The logarithm of each point's expected improvement on the best time."""
-        indices, costs = np.array(list(times)), np.array(list(times.values()))
+        indices, costs = np.array(list(log_times)), np.array(list(log_times.values()))
         costs -= costs.min()
         if self._estimates is None:
             costs = -np.exp(-costs)  # as speeds, so that the surrogate does not spend itself on how slow the worst are
-            expected = np.full(len(self._free), costs.mean())
+            expected: Floats = np.full(len(self._free), costs.mean())
         else:
             expected = _calibrated(self._estimates, indices, costs)
         errors = np.zeros(len(self._free))
         errors[indices] = costs - expected[indices]
         scale = max(float(errors[indices].std()), 0.01)
         errors /= scale
-        self._teach(self._times, sorted(times, key=times.__getitem__), errors)
-        mean = expected + scale * self._times.mean(errors[self._times.seen])
-        pending = self._pending[-_MOST_PENDING:]
+        self._times.learn(sorted(log_times, key=log_times.__getitem__), errors)
+        mean = expected + scale * self._times.mean(errors)
+        # Pending points are taken to turn out as predicted, which leaves little to gain beside them.
+        pending = self._pending[-_MOST_AVOIDED:]
         deviation = scale * self._times.deviation(pending)
         best = mean[[*self._times.seen, *pending]].min()
-        return np.log(deviation) + _log_improvement((best - mean) / deviation)
+        promise: Floats = np.log(deviation) + _log_improvement((best - mean) / deviation)
+        return promise
 
-    def _log_chance_of_running(self) -> Floats:
+    def _chance_of_running(self) -> Floats:
         failed = np.zeros(len(self._free))
         failed[[index for index, time in self._told.items() if time is None]] = 1
-        rate = (failed.sum() + 1) / (len(self._told) + 2)
+        rate = float(failed.sum() + 1) / (len(self._told) + 2)
         scale = math.sqrt(rate * (1 - rate))
         values = (failed - rate) / scale
-        self._teach(self._failures, list(reversed(self._told)), values)
-        chance = 1 - rate - scale * self._failures.mean(values[self._failures.seen])
-        return 4 * np.log(np.clip(chance, 0.01, 1))
-
-    def _teach(self, surrogate: Surrogate, trials: list[int], values: Floats) -> None:
-        """Bring a surrogate up to date. If the trials are too many, it gets the first ones and a sample of the rest."""
-        shown, due = self._learnt.get(surrogate, (set(), 0))
-        new = [index for index in trials if index not in shown]
-        retracted = len(shown) + len(new) > len(trials)
-        if retracted or len(trials) >= due or len(surrogate.seen) + len(new) > _CAPACITY:
-            first, rest = trials[: _KEPT // 2], self._random.permutation(trials[_KEPT // 2 :]).tolist()
-            kept = (first + rest)[:_KEPT]
-            surrogate.fit(kept, values[kept])
-            due = len(trials) * _GROWTH
-        else:
-            for index in new:
-                surrogate.add(index)
-        self._learnt[surrogate] = set(trials), due
+        self._failures.learn(list(reversed(self._told)), values)
+        return np.clip(1 - rate - scale * self._failures.mean(values), 0.01, 1)
 
 
-def _spread(table: Floats) -> float:
-    """The mean squared distance between two rows."""
-    return max(2 * float(table.var(axis=0).sum()), 1e-6)
-
-
-def _calibrated(estimates: Floats, indices: np.typing.NDArray[np.intp], costs: Floats) -> Floats:
+def _calibrated(estimates: Floats, indices: Indices, costs: Floats) -> Floats:
     """The estimates on a line through the timings. Its slope stays near 1 until they give reason to doubt them."""
     x, y = estimates[indices] - estimates[indices].mean(), costs - costs.mean()
     trust = 4 * max(float((y - x).var()), 1e-4)
@@ -124,6 +104,7 @@ _GAINS = np.log([z * math.erfc(-z / 2**0.5) / 2 + math.exp(-z * z / 2) / math.sq
 
 
 def _log_improvement(lead: Floats) -> Floats:
-    beyond = np.log(np.maximum(lead / _LEADS[-1], 1)) - np.maximum(_LEADS[0] - lead, 0) * 8
+    # Past the table's ends the order must hold, so the gain goes on rising and falling.
+    beyond = np.log(np.maximum(lead / _LEADS[-1], 1)) + _LEADS[0] * np.maximum(_LEADS[0] - lead, 0)
     gains: Floats = np.interp(lead, _LEADS, _GAINS) + beyond
     return gains

@@ -1,7 +1,4 @@
-"""A Gaussian process over a fixed set of points, which learns how much each coordinate matters.
-
-The equations are those of Rasmussen and Williams, Gaussian Processes for Machine Learning, chapters 2 and 5.
-"""
+"""A Gaussian process over a fixed set of points, which learns how much each coordinate matters."""
 
 from collections.abc import Sequence
 
@@ -13,20 +10,54 @@ _NOISE = 0.02  # the share of the values' variance that is first put down to noi
 _LEAST_NOISE = 1e-3  # keeps single precision enough
 _DOUBT = 1.5  # the deviation of the prior on the logarithm of each weight
 _STEPS, _STRIDE = 20, 0.2  # of the ascent that fits them
+_GROWTH = 1.2  # of the trials, between two fits
+_KEPT, _CAPACITY = 160, 256  # trials that a fit keeps, and that are held at most: the cost stops growing there
 
 
 class Surrogate:
     """Which points were seen is kept apart from their values, so that those may be rescaled at no cost."""
 
-    def __init__(self, coordinates: Floats, weights: Floats, capacity: int) -> None:
+    def __init__(self, coordinates: Floats, random: np.random.Generator) -> None:
         self.seen: list[int] = []
-        self._coordinates = coordinates
-        self._usual = np.log(np.append(weights, [1.0, _NOISE]))  # then come the signal's variance and the noise's
+        self._coordinates, self._random = coordinates, random
+        self._shown, self._next_fit = set[int](), 0.0
+        self._usual = np.log([1.0] * coordinates.shape[1] + [1.0, _NOISE])  # the weights, the signal, the noise
         self._logs = self._usual.copy()
-        self._factor = np.zeros((capacity, capacity))  # the inverse Cholesky factor of the seen points' covariance
-        self._basis = np.empty((capacity, len(coordinates)), np.float32)  # that, times their covariance with all
+        self._factor = np.zeros((_CAPACITY, _CAPACITY))  # the inverse Cholesky factor of the seen points' covariance
+        self._basis = np.empty((_CAPACITY, len(coordinates)), np.float32)  # that, times their covariance with all
 
-    def fit(self, indices: Sequence[int], values: Floats) -> None:
+    def learn(self, trials: list[int], values: Floats) -> None:
+        """Catch up with the trials so far. Of too many, the first ones and a sample of the rest are kept.
+
+        `values`, here and below, has an entry for every point. Those of the trials have a deviation of about 1.
+        """
+        new = [index for index in trials if index not in self._shown]
+        withdrawn = len(self._shown) + len(new) > len(trials)
+        if withdrawn or len(trials) >= self._next_fit or len(self.seen) + len(new) > _CAPACITY:
+            first, rest = trials[: _KEPT // 2], self._random.permutation(trials[_KEPT // 2 :]).tolist()
+            kept = (first + rest)[:_KEPT]
+            self._fit(kept, values[kept])
+            self._next_fit = len(trials) * _GROWTH
+        else:
+            for index in new:
+                self._add(index)
+        self._shown = set(trials)
+
+    def mean(self, values: Floats) -> Floats:
+        count = len(self.seen)
+        return (self._factor[:count, :count] @ values[self.seen]).astype(np.float32) @ self._basis[:count]
+
+    def deviation(self, pending: Sequence[int]) -> Floats:
+        """At every point, as it will be once the pending ones are seen too: it does not depend on their values."""
+        variance = self._variance
+        if pending:
+            rows = self._left_over(pending)
+            rows = _whitener(rows[:, pending], self._noise).astype(np.float32) @ rows
+            variance = variance - np.einsum("ij,ij->j", rows, rows)
+        deviation: Floats = np.sqrt(np.maximum(variance, 1e-6))
+        return deviation
+
+    def _fit(self, indices: Sequence[int], values: Floats) -> None:
         """Start afresh from these points, with the weights that best explain their standardised values."""
         seen = self._coordinates[indices].astype(np.float64)
         pace, size = np.zeros_like(self._logs), np.zeros_like(self._logs)
@@ -46,7 +77,7 @@ class Surrogate:
         basis = np.matmul(factor.astype(np.float32), covariance, out=self._basis[:count])
         self._variance = self._signal - np.einsum("ij,ij->j", basis, basis)
 
-    def add(self, index: int) -> None:
+    def _add(self, index: int) -> None:
         """One more point, in a single pass over the space."""
         count, row = len(self.seen), self._left_over([index])[0]
         deviation = float(np.sqrt(max(row[index], 0.0) + self._noise))
@@ -56,21 +87,6 @@ class Surrogate:
         self._variance -= self._basis[count] ** 2
         self.seen.append(index)
 
-    def mean(self, values: Floats) -> Floats:
-        """At every point, given the values of those seen."""
-        count = len(self.seen)
-        return (self._factor[:count, :count] @ values).astype(np.float32) @ self._basis[:count]
-
-    def deviation(self, pending: Sequence[int]) -> Floats:
-        """At every point, as it will be once the pending ones are seen too: it does not depend on their values."""
-        variance = self._variance
-        if pending:
-            rows = self._left_over(pending)
-            rows = _whitener(rows[:, pending], self._noise).astype(np.float32) @ rows
-            variance = variance - np.einsum("ij,ij->j", rows, rows)
-        deviation: Floats = np.sqrt(np.maximum(variance, 1e-6))
-        return deviation
-
     def _left_over(self, indices: Sequence[int]) -> Floats:
         """The covariance of these points with all, less what the seen ones explain."""
         basis = self._basis[: len(self.seen)]
@@ -78,7 +94,8 @@ class Surrogate:
 
     def _covariance(self, indices: Sequence[int]) -> Floats:
         distance = _distances(self._scaled[indices], self._scaled, self._norms)
-        return self._signal * (1 + distance) * np.exp(-distance)  # Matérn 3/2
+        covariance: Floats = self._signal * (1 + distance) * np.exp(-distance)  # Matérn 3/2
+        return covariance
 
 
 def _distances(some: Floats, others: Floats, norms: Floats) -> Floats:
