@@ -3,7 +3,7 @@
 Python's `for` and `if` run while generating; `with b.range` and `with b.if_` run on the GPU.
 """
 
-from ptxgen.builder import cluster, tma, warp, warpgroup
+from ptxgen.builder import cluster, tma, warp, warpgroup, wmma
 from ptxgen.builder.builder import Builder
 from ptxgen.builder.mbarrier import Mbarrier
 from ptxgen.builder.memory import Pointer, TensorView, commit_copies, copy_async, wait_copies
@@ -24,4 +24,5 @@ __all__ = [
     "wait_copies",
     "warp",
     "warpgroup",
+    "wmma",
 ]

@@ -131,6 +131,8 @@ class Value:
             raise BuildError(f"there is no conversion from {source} to {dtype}")
         if (source, dtype) == (bf16, f32):  # cvt would raise the PTX version
             return compute(self.code, f32, "mov.b32", [compute(self.code, b16, "mov.b16", 0), self])
+        if (source, dtype) == (f32, bf16) and not self.code.target.has("bf16"):
+            return _rounded_to_bf16(self)
         if {source, dtype} & {bf16, tf32} and f32 not in (source, dtype):
             return self.to(f32).to(dtype)
         exact = source.is_integer == dtype.is_integer and (source.is_integer or dtype.bits > source.bits)
@@ -239,6 +241,14 @@ def unpack(word: Value, dtype: DType) -> list[Value]:
     halves = [Value(word.code, dtype), Value(word.code, dtype)]
     emit(word.code, "mov.b32", halves, word)
     return halves
+
+
+def _rounded_to_bf16(number: Value) -> Value:
+    """To nearest, ties to even, in integers: for a target with no such conversion."""
+    bits = number.view(u32)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    chosen = compute(number.code, u32, "selp.b32", 0x7FFF, rounded, (bits & 0x7FFFFFFF) > 0x7F800000)  # NaN stays NaN
+    return compute(number.code, bf16, "cvt.u16.u32", chosen)
 
 
 def _lower(code: Code, operand: Source) -> ir.Operand:
