@@ -6,15 +6,21 @@ from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
+from ptxgen.dtypes import f32, tf32
 from ptxgen.errors import ConfigError, suggest
 from ptxgen.kernels.family import Axes, Candidate, Family, expected_form
 from ptxgen.kernels.gpus import typical_gpu
 from ptxgen.kernels.mma import MMA
+from ptxgen.kernels.regtile import REGTILE
+from ptxgen.kernels.simple import NAIVE, TILED, TILED_UNROLLED
 from ptxgen.kernels.wgmma import WGMMA
+from ptxgen.kernels.wmma import WMMA
 from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import Target
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MMA, WGMMA)}
+FAMILIES: dict[str, Family[Any]] = {
+    family.name: family for family in (MMA, WGMMA, WMMA, REGTILE, TILED_UNROLLED, TILED, NAIVE)
+}
 KINDS = ("auto", "scalar", "tensor_core")
 FAMILY_CHOICES = (*KINDS, *FAMILIES)
 
@@ -29,13 +35,14 @@ def candidates(op: Op, target: Target, axes: Axes) -> list[Candidate]:
     found: dict[Candidate, None] = {}
     refusals = []
     for family in _able_families(op, target, axes):
-        for config in family.space(op, target, _own_axes(family, axes)):
+        own = family.adopt(op)
+        for config in family.space(own, target, _own_axes(family, axes)):
             try:
-                family.check(op, config, target)
+                family.check(own, config, target)
             except ConfigError as refusal:
                 refusals.append(refusal)
             else:
-                found[Candidate(op, family, config, target)] = None
+                found[Candidate(own, family, config, target)] = None
     if not found:
         first = refusals[0]  # a space lists its least demanding config first
         if first.key in ("kernel.tile", "kernel.warps") and "tile" not in axes:
@@ -47,6 +54,7 @@ def candidates(op: Op, target: Target, axes: Axes) -> list[Candidate]:
 def choose(op: Op, shapes: Sequence[Shape], target: Target, fixed: Mapping[str, Any]) -> Candidate:
     """The candidate with the settings `fixed` that the cost model likes best over `shapes`. Nothing is timed."""
     options = candidates(op, target, {key: [value] for key, value in fixed.items()})
+    options = [each for each in options if _keeps_firm_defaults(each, fixed)]
     return min(options, key=lambda each: mean_log_estimate(each, shapes))
 
 
@@ -54,6 +62,11 @@ def mean_log_estimate(candidate: Candidate, shapes: Sequence[Shape]) -> float:
     """Rounded, so that the last bits of a logarithm cannot make two machines choose differently."""
     gpu = typical_gpu(candidate.target)
     return round(sum(math.log(candidate.estimate(shape, gpu)) for shape in shapes), 9) / len(shapes)
+
+
+def _keeps_firm_defaults(candidate: Candidate, fixed: Mapping[str, Any]) -> bool:
+    family = candidate.family
+    return all(key in fixed or getattr(candidate.config, key) == getattr(family.config, key) for key in family.firm)
 
 
 def _own_axes(family: Family[Any], axes: Axes) -> Axes:
@@ -72,19 +85,37 @@ def _length(value: object) -> int | None:
 
 def _able_families(op: Op, target: Target, axes: Axes) -> list[Family[Any]]:
     """Those that can compute the op and have all the keys. If there is none, the one that came nearest says why."""
-    able, refusals = [], []
-    for family in _families(op, axes.get("family", ["auto"])):
+    able, refusals, choices = [], [], axes.get("family", ["auto"])
+    families = _families(op, choices)
+    # A family that lacks the dtype is the furthest off, unless no other target or key would help.
+    hopeless = op.a_dtype == f32 and all(family.tensor_core for family in families)
+    for family in families:
         misfits = _misfits(family, axes)
         try:
             family.check_op(op, target)
         except ConfigError as refusal:
-            refusals.append((refusal.key == "dtypes.a", len(misfits), refusal))
+            refusals.append(((refusal.key == "dtypes.a") != hopeless, len(misfits), refusal))
             continue
         refusals += [(False, len(misfits), misfit) for misfit in misfits[:1]]
         able += [family] * (not misfits)
     if not able:
         raise min(refusals, key=lambda each: each[:2])[2]
-    return able
+    first = min(family.tier for family in able)
+    leading = [family for family in able if family.tier == first]
+    return [
+        each for each in able if each in leading or _is_asked_for(each, choices) or _adds_values(each, leading, axes)
+    ]
+
+
+def _is_asked_for(family: Family[Any], choices: Sequence[str]) -> bool:
+    return family.name in choices or ("scalar" in choices and not family.tensor_core)
+
+
+def _adds_values(family: Family[Any], others: Sequence[Family[Any]], axes: Axes) -> bool:
+    """Whether `axes` list a value in a form that this family takes and the others do not."""
+    taken = [_own_axes(other, axes) for other in others]
+    own = _own_axes(family, axes)
+    return any(all(value not in each[key] for each in taken) for key, values in own.items() for value in values)
 
 
 def _misfits(family: Family[Any], axes: Axes) -> list[ConfigError]:
@@ -104,10 +135,13 @@ def _families(op: Op, choices: Sequence[str]) -> list[Family[Any]]:
     for choice in choices:
         if choice not in (known := (*KINDS, *families)):
             raise ConfigError(f"unknown family {choice!r}; {suggest(choice, known)}", "kernel.family")
+    # tf32 asks for tensor cores.
     chosen = [
         family
         for family in families.values()
-        if {"auto", family.name, "tensor_core" if family.tensor_core else "scalar"} & set(choices)
+        if _is_asked_for(family, choices)
+        or ("tensor_core" in choices and family.tensor_core)
+        or ("auto" in choices and (family.tensor_core or op.a_dtype != tf32))
     ]
     if not chosen:
         raise ConfigError(f"{op.name} has no {choices[0]} family; it has {', '.join(families)}", "kernel.family")

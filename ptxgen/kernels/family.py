@@ -46,6 +46,10 @@ def _any_op(op: Op, target: Target) -> None:
     """For a family that refuses none."""
 
 
+def _unchanged(op: T) -> T:
+    return op
+
+
 @dataclass(frozen=True)
 class Family(Generic[Config]):
     """Its functions take the op and the shape of one kind."""
@@ -62,6 +66,12 @@ class Family(Generic[Config]):
     estimate: Callable[[Any, Config, Target, Any, Gpu, int | None], float]
     # The refusals of `check` that no config escapes.
     check_op: Callable[[Any, Target], None] = _any_op
+    # The op as this family's kernels take it, if they assume more of its operands, or less.
+    adopt: Callable[[Any], Any] = _unchanged
+    # `auto` and `tensor_core` turn to a family only if none of a lower tier can serve.
+    tier: int = 0
+    # Keys that keep their default unless they are named or tuned.
+    firm: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

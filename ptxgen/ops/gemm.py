@@ -10,6 +10,7 @@ from ptxgen.errors import ConfigError
 from ptxgen.ops.op import MAX_EXTENT as MAX_EXTENT
 from ptxgen.ops.op import Shape, truncation_allowance
 from ptxgen.plan import Dim, Requirement, Symbol, Tensor, maximum, minimum
+from ptxgen.plan.expr import apply
 from ptxgen.plan.tensor import WIDEST_ACCESS
 
 if TYPE_CHECKING:
@@ -49,6 +50,11 @@ class GemmShape(Shape):
     @property
     def offsets(self) -> dict[str, int]:
         return {"a": self.a_offset, "b": self.b_offset, "c": self.out_offset}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it names only sizes, so that every operand is contiguous."""
+        return self == GemmShape(self.m, self.n, self.k, self.batch)
 
     @property
     def outputs(self) -> int:
@@ -102,6 +108,9 @@ class Gemm:
     epilogue: Epilogue = field(default_factory=Epilogue)
     alignment: Alignment = field(default_factory=Alignment)
     has_last_k: bool = False
+    contiguous: bool = False  # the kernel takes no strides
+    # What `suited_to` found. It binds no kernel: a family that wants to assume it sets `contiguous`.
+    plain_shapes: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.layout not in LAYOUTS:
@@ -133,6 +142,11 @@ class Gemm:
         return replace(matrix, role="output" if self.epilogue.beta is None else "inout")
 
     @property
+    def matrices(self) -> tuple[Tensor, ...]:
+        """a, b and c as a kernel addresses them: if they are contiguous, by their sizes alone."""
+        return tuple(_without_gaps(each) if self.contiguous else each for each in (self.a, self.b, self.c))
+
+    @property
     def bias(self) -> Tensor | None:
         return None if self.epilogue.bias is None else Tensor.dense("bias", self.epilogue.bias, (N,))
 
@@ -158,6 +172,7 @@ class Gemm:
         for tensor in (self.a, self.b, self.c):
             _, length, ld = storage(tensor)
             rules.append(Requirement.at_most(length, ld, f"{ld} must be at least {length}, the length of a row"))
+            rules += _contiguity(tensor) if self.contiguous else []
         rules.append(Requirement.at_most(overlap(self.c), 0, "stride_c must keep the batches of c apart"))
         if self.has_last_k:
             rules.append(Requirement.at_most(LAST_K, K, "last_k can be at most k"))
@@ -179,15 +194,17 @@ class Gemm:
 
     def suited_to(self, shapes: Iterable[GemmShape]) -> "Gemm":
         alignment = dict.fromkeys("abc", WIDEST_ACCESS)
-        has_last_k = False
+        has_last_k, plain = False, True
         for shape in shapes:
             sizes = self.sizes(shape)
+            plain &= shape.is_plain
             has_last_k |= shape.last_k is not None
             for tensor in (self.a, self.b, self.c):
                 name = tensor.name
                 elements = math.gcd(shape.offsets[name], int(sizes[f"ld{name}"]), int(sizes[f"stride_{name}"]))
                 alignment[name] = math.gcd(alignment[name], elements * tensor.dtype.size)
-        return replace(self, alignment=Alignment(**alignment), has_last_k=has_last_k)
+        aligned = Alignment(**alignment)
+        return replace(self, alignment=aligned, has_last_k=has_last_k, contiguous=False, plain_shapes=plain)
 
     def bytes_moved(self, shape: GemmShape) -> int:
         inputs = shape.batch * shape.m * shape.k * self.a_dtype.size
@@ -225,6 +242,7 @@ class Gemm:
             f"c = {total}" if epilogue.activation == "none" else f"c = {epilogue.activation}({total})",
             f"a {self.a_dtype}, b {self.b_dtype}, c {self.out_dtype}, layout {self.layout}, f32 sums",
             str(self.alignment),
+            *["a, b and c are contiguous."] * self.contiguous,
         ]
 
     def inputs(self, shape: GemmShape, seed: int) -> "dict[str, Array]":
@@ -251,6 +269,21 @@ def overlap(matrix: Tensor) -> Dim:
     # Limited so that the product stays within 64 bits.
     in_turns = maximum(length - stride, (BATCH - 1) * minimum(stride, ld) + length - ld)
     return minimum(minimum(in_sequence, in_turns), minimum(BATCH - 1, minimum(rows, length)))
+
+
+def _without_gaps(matrix: Tensor) -> Tensor:
+    rows, length, ld = storage(matrix)
+    return replace(matrix, strides=(rows * length, *(length if each == ld else each for each in matrix.strides[1:])))
+
+
+def _contiguity(matrix: Tensor) -> list[Requirement]:
+    (rows, length, ld), stride = storage(matrix), matrix.strides[0]
+    rule = f"this kernel needs {matrix.name} contiguous"
+    follows = maximum(apply("<=", BATCH, 1), apply("==", stride, rows * length))
+    return [
+        Requirement(apply("==", ld, length), f"{rule}: {ld} must equal {length}"),
+        Requirement(follows, f"{rule}: {stride} must equal {rows * length}"),
+    ]
 
 
 def _matrix(name: str, dtype: DType, rows: Dim, columns: Dim, transposed: bool, alignment: int) -> Tensor:

@@ -14,18 +14,31 @@ def fitted(op: Gemm, shape: GemmShape, padding: int = 0) -> GemmShape:
     """`shape` with rows padded to the op's alignment, and `padding` aligned steps more between and before them.
 
     Some padding makes every pointer and stride no more aligned than the kernel may assume.
+    A contiguous op has no padding, so its sizes grow instead.
     """
+    if op.contiguous:
+        shape = _with_aligned_rows(op, shape)
     sizes, changes = op.sizes(shape), dict[str, Any]()
     for tensor, offset in ((op.a, "a_offset"), (op.b, "b_offset"), (op.c, "out_offset")):
         rows, length, ld = (str(dim) for dim in storage(tensor))
         vector = tensor.alignment // tensor.dtype.size
         steps = ceil_div(int(sizes[length]), vector)
+        changes[offset] = padding * vector
+        if op.contiguous:
+            continue
         stride = (steps + padding | bool(padding)) * vector
         changes[ld] = None if stride == sizes[length] else stride
-        changes[offset] = padding * vector
         if padding and sizes[f"stride_{tensor.name}"]:
             changes[f"stride_{tensor.name}"] = int(sizes[rows]) * stride + padding * vector
     return replace(shape, **changes)
+
+
+def _with_aligned_rows(op: Gemm, shape: GemmShape) -> GemmShape:
+    sizes = {"m": shape.m, "n": shape.n, "k": shape.k}
+    for tensor in (op.a, op.b, op.c):
+        length, vector = str(storage(tensor)[1]), tensor.alignment // tensor.dtype.size
+        sizes[length] = ceil_div(sizes[length], vector) * vector
+    return GemmShape(sizes["m"], sizes["n"], sizes["k"], shape.batch, last_k=shape.last_k)
 
 
 def awkward_cases(op: Gemm, outline: Outline, far: bool) -> list[Case]:
@@ -36,19 +49,22 @@ def awkward_cases(op: Gemm, outline: Outline, far: bool) -> list[Case]:
     op = replace(op, epilogue=scaled)
     long_k = (outline.cycle * splits - 1) * k + 3
     last_k = k + 1 if op.has_last_k else None
+    batched = fitted(op, GemmShape(m // 2 + 1, max(n - 8, 1), 2 * k + 9, 3, last_k=last_k), padding=1)
     shapes = {
         "ragged in m, n and k, round the ring": fitted(
             op, GemmShape(m + 3, n + 5, long_k) if splits <= 4 else GemmShape(m - 1, n - 3, long_k)
         ),
         "exactly one tile": fitted(op, GemmShape(m, n, k * splits if splits <= 4 else k)),
         "one element": fitted(op, GemmShape(1, 1, 1)),
-        "batched, padded and offset": fitted(op, GemmShape(m // 2 + 1, n - 8, 2 * k + 9, 3, last_k=last_k), padding=1),
-        "one b for every batch": fitted(op, GemmShape(9, n // 2 + 3, k - 1, 2, broadcast_b=True)),
+        "batched and offset" if op.contiguous else "batched, padded and offset": batched,
+        "two batches" if op.contiguous else "one b for every batch": fitted(
+            op, GemmShape(9, n // 2 + 3, k - 1, 2, broadcast_b=True)
+        ),
         "more than a band of tiles": fitted(op, GemmShape((min(outline.band, 16) + 1) * m - 7, n + 1, 17)),
         "nothing to sum": fitted(op, GemmShape(3, 7, 0)),
         "an empty output": fitted(op, GemmShape(0, 7, 3)),
     }
-    if far:
+    if far and not op.contiguous:  # with no gaps, that takes billions of elements
         shapes["offsets past 2^31 elements"] = GemmShape(3, 5, 7, 2, lda=FAR, ldb=FAR, ldc=FAR)
     cases = [Case(purpose, op, shape) for purpose, shape in shapes.items()]
     if outline.patch:

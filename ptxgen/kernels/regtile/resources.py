@@ -1,0 +1,65 @@
+"""The layouts in shared memory, what a config takes of an SM, and the configs that cannot work."""
+
+from functools import lru_cache
+
+from ptxgen.errors import ConfigError
+from ptxgen.kernels.regtile.config import UNITS, VECTOR, RegtileConfig
+from ptxgen.kernels.simple.padded import PaddedTile, skewed
+from ptxgen.kernels.simple.ring import copy_registers, ring_size
+from ptxgen.kernels.simple.signature import check_scalar_op
+from ptxgen.kernels.simple.warp_grid import Needs
+from ptxgen.ops import Gemm
+from ptxgen.plan.tensor import WIDEST_ACCESS
+from ptxgen.ptx.targets import Target
+from ptxgen.tiles.operand_copy import OperandTile
+from ptxgen.tiles.thread_map import ThreadMap
+
+_DEPTHS = (8, 16, 32, 64)
+_SHORTEST_ROW = 32  # bytes: a sector
+
+
+class _Operand(OperandTile):
+    @property
+    def shared(self) -> PaddedTile:
+        size = self.tensor.dtype.size
+        if self.k_major:
+            return skewed(self.extent, self.depth, size, WIDEST_ACCESS)
+        return PaddedTile(self.depth, self.extent, size)
+
+    def thread_map(self, threads: int) -> ThreadMap:
+        """A step is shallow, so a row needs enough lanes for every thread to have work."""
+        shared = self.shared
+        vector = self.tensor.alignment // shared.element_size
+        lanes = max(super().thread_map(threads).lanes, threads // shared.rows)
+        return ThreadMap.widest(shared.rows, shared.columns, vector, threads, 1 << (lanes - 1).bit_length())
+
+
+@lru_cache(maxsize=256)
+def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[OperandTile, OperandTile]:
+    return _Operand(op.a, 2, tile[0], tile[2]), _Operand(op.b, 1, tile[1], tile[2])
+
+
+@lru_cache(maxsize=1024)
+def _needs(op: Gemm, config: RegtileConfig, target: Target) -> Needs:
+    tiles, (rows, columns) = operand_tiles(op, config.tile), config.thread_tile
+    # An operand that is loaded along k comes four steps at a time, and the other has to wait for it.
+    factors = VECTOR * (min(rows, columns) + 2) if any(tile.k_major for tile in tiles) else 2 * (rows + columns)
+    registers = rows * columns + factors + copy_registers(tiles, config.threads, target) + 16
+    return Needs(config.threads, ring_size(tiles, config.stages), rows * columns + rows + columns + 16, registers)
+
+
+def needs(op: Gemm, config: RegtileConfig, target: Target) -> Needs:
+    return _needs(op, RegtileConfig(config.tile, config.warps, config.stages), target)
+
+
+def depths(op: Gemm) -> list[int]:
+    return [depth for depth in _DEPTHS if depth * op.a_dtype.size >= _SHORTEST_ROW]
+
+
+def check(op: Gemm, config: RegtileConfig, target: Target) -> None:
+    check_scalar_op(op, target)
+    config.check_shape(UNITS)
+    if config.tile[2] not in depths(op):
+        rule = f"for {op.a_dtype} the k of a regtile tile is one of {', '.join(map(str, depths(op)))}"
+        raise ConfigError(f"{rule}, not {config.tile[2]}", "kernel.tile")
+    needs(op, config, target).check(target)

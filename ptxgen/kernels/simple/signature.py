@@ -1,0 +1,36 @@
+"""What the simple kernels take, and what they assume of it."""
+
+from dataclasses import replace
+
+from ptxgen.builder import Builder, TensorView
+from ptxgen.dtypes import bf16, f16, f32, tf32
+from ptxgen.errors import ConfigError
+from ptxgen.ops import Alignment, Gemm
+from ptxgen.ops.gemm import BATCH, K, M, N
+from ptxgen.ptx.targets import Target
+
+
+def declare(b: Builder, op: Gemm) -> list[TensorView]:
+    """Fix the order of the first parameters, and give a, b and c."""
+    for size in (BATCH, M, N, K):
+        b.size(size)
+    return [b.tensor(matrix) for matrix in op.matrices]
+
+
+def assuming(op: Gemm, alignment: Alignment) -> Gemm:
+    """With strides only if the shapes need them."""
+    return replace(op, alignment=alignment, contiguous=op.contiguous or op.plain_shapes)
+
+
+def by_element(op: Gemm) -> Gemm:
+    """For a kernel that moves single elements, and so takes any sizes."""
+    return assuming(op, Alignment(op.a_dtype.size, op.b_dtype.size, op.out_dtype.size))
+
+
+def check_scalar_op(op: Gemm, target: Target) -> None:
+    if op.a_dtype not in (f32, tf32, f16, bf16):
+        raise ConfigError(f"the scalar families take f32, tf32, f16 or bf16, not {op.a_dtype}", "dtypes.a")
+    if op.b_dtype != op.a_dtype:
+        raise ConfigError(
+            f"the scalar families need a and b of one dtype, not {op.a_dtype} and {op.b_dtype}", "dtypes.b"
+        )

@@ -1,0 +1,14 @@
+"""The choices of the `wmma` family."""
+
+from dataclasses import dataclass
+
+from ptxgen.kernels.family import option
+from ptxgen.kernels.simple.warp_grid import WarpGrid
+
+
+@dataclass(frozen=True)
+class WmmaConfig(WarpGrid):
+    tile: tuple[int, int, int] = option((64, 64, 32), "A block's tile: m, n, k.", most=256)
+    warps: tuple[int, int] = option((2, 2), "The block's grid of warps: rows, columns.", most=16)
+    stages: int = option(2, "Buffers in the ring of copies.", most=8)
+    band: int = option(8, "Tile rows that blocks walk down before moving right.", most=64)
