@@ -19,12 +19,12 @@ class _Factors:
     def __init__(
         self, tile: OperandTile, start: Pointer, first: Value, lane: Value, lanes: int, count: int, run: int
     ) -> None:
-        self.k_major, self._shared, self._dtype = tile.k_major, tile.shared, tile.tensor.dtype
+        self._k_major, self._shared, self._dtype = tile.k_major, tile.shared, tile.tensor.dtype
         self.own = first + lane * run
         self.offsets = [index // run * run * lanes + index % run for index in range(count)]
         self._k_distance = self._distance(0, 1)
         self._start = start + (
-            self._shared.offset(self.own, self.own & 0) if self.k_major else self.own * self._dtype.size
+            self._shared.offset(self.own, self.own & 0) if self._k_major else self.own * self._dtype.size
         )
 
     def reader(self, stage: Value, first_k: Value | int) -> Callable[[int, int], Value]:
@@ -36,13 +36,13 @@ class _Factors:
             return [each.to(f32) for each in (start + self._distance(outer, k)).load_vector(self._dtype, VECTOR)]
 
         def factor(outer: int, k: int) -> Value:
-            within = (k if self.k_major else outer) % VECTOR
-            return (vector(outer, k - within) if self.k_major else vector(outer - within, k))[within]
+            within = (k if self._k_major else outer) % VECTOR
+            return (vector(outer, k - within) if self._k_major else vector(outer - within, k))[within]
 
         return factor
 
     def _distance(self, outer: int, k: int) -> int:
-        return self._shared.offset(outer, k) if self.k_major else self._shared.offset(k, outer)
+        return self._shared.offset(outer, k) if self._k_major else self._shared.offset(k, outer)
 
 
 class RegtileMainloop:
@@ -78,16 +78,8 @@ class RegtileMainloop:
 
     def _add_products(self, stage: Value, first_k: Value | int, depth: int) -> None:
         of_a, of_b = self._lhs.reader(stage, first_k), self._rhs.reader(stage, first_k)
-        for start in range(0, depth, VECTOR):
-            for down, across, k in self._order(range(start, start + VECTOR)):
+        downs, acrosses = self._lhs.offsets, self._rhs.offsets
+        for k, (index, down) in product(range(depth), enumerate(downs)):
+            for across in reversed(acrosses) if index % 2 else acrosses:  # each shares a factor with the last
                 total = self._sums[down, across]
                 self._b.emit("fma.rn.f32", total, of_a(down, k), of_b(across, k), total)
-
-    def _order(self, ks: range) -> list[tuple[int, int, int]]:
-        """The shorter side's factors are held while the longer side's pass by, a vector at a time."""
-        downs, acrosses = self._lhs.offsets, self._rhs.offsets
-        if not (self._lhs.k_major or self._rhs.k_major):
-            return [(down, across, k) for k, down, across in product(ks, downs, acrosses)]
-        if self._lhs.k_major and (len(downs) >= len(acrosses) or not self._rhs.k_major):
-            return [(down, across, k) for down, k, across in product(downs, ks, acrosses)]
-        return [(down, across, k) for across, k, down in product(acrosses, ks, downs)]

@@ -15,6 +15,7 @@ from ptxgen.tiles.operand_copy import OperandTile
 from ptxgen.tiles.thread_map import ThreadMap
 
 _DEPTHS = (8, 16, 32, 64)
+_OTHER_REGISTERS = 36  # from what ptxas 13.0 took over the search space
 _SHORTEST_ROW = 32  # bytes: a sector
 
 
@@ -44,7 +45,7 @@ def _needs(op: Gemm, config: RegtileConfig, target: Target) -> Needs:
     tiles, (rows, columns) = operand_tiles(op, config.tile), config.thread_tile
     # An operand that is loaded along k comes four steps at a time, and the other has to wait for it.
     factors = VECTOR * (min(rows, columns) + 2) if any(tile.k_major for tile in tiles) else 2 * (rows + columns)
-    registers = rows * columns + factors + copy_registers(tiles, config.threads, target) + 16
+    registers = rows * columns + factors + copy_registers(tiles, config.threads, target) + _OTHER_REGISTERS
     return Needs(config.threads, ring_size(tiles, config.stages), rows * columns + rows + columns + 16, registers)
 
 
