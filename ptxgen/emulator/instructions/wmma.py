@@ -90,23 +90,24 @@ def transfer(site: Site) -> Step:
         addressing.check_alignment(space, lanes, starts, min(32, 4 * words))
         if (odd := strides * fragment.size % 16 != 0).any():
             wave.halt("misaligned", lanes[np.argmax(odd)], "gives wmma a stride that is not a multiple of 16 bytes")
-        addresses = (
-            starts[:, None] + (slow[lanes % WARP] * strides[:, None] + fast[lanes % WARP]) * fragment.size
-        ).ravel()
-        owners, width = lanes.repeat(slow.shape[1]), together * fragment.size
+        addresses = starts[:, None] + (slow[lanes % WARP] * strides[:, None] + fast[lanes % WARP]) * fragment.size
+        # A lane's accesses follow one another, so they cannot meet in a bank. Uncounted, they are made at once.
+        turns, width = slow.shape[1] if wave.context.traffic else 1, together * fragment.size
+        owners, places = lanes.repeat(slow.shape[1] // turns), [each.ravel() for each in np.hsplit(addresses, turns)]
         if scatter:
-            rows = wave.memory.load(space, owners, addresses, width)
-            data, marks = (
-                None if each is None else np.tile(each.reshape(len(lanes), -1), words // fragment.words)
-                for each in rows
-            )
-            assert data is not None
-            scatter(wave, data, marks)
+            loaded = [wave.memory.load(space, owners, place, width) for place in places]
+
+            def joined(parts: list[Array]) -> Array:
+                return np.tile(np.hstack([part.reshape(len(lanes), -1) for part in parts]), words // fragment.words)
+
+            marked = [np.zeros_like(data) if marks is None else marks for data, marks in loaded]
+            spoiled = any(marks is not None for _, marks in loaded)
+            scatter(wave, joined([data for data, _ in loaded]), joined(marked) if spoiled else None)
         elif gather:
             data, marks = gather(wave)
-            wave.memory.store(
-                space, owners, addresses, data.reshape(-1, width), None if marks is None else marks.reshape(-1, width)
-            )
+            for turn, place in enumerate(places):
+                own = None if marks is None else np.hsplit(marks, turns)[turn].reshape(-1, width)
+                wave.memory.store(space, owners, place, np.hsplit(data, turns)[turn].reshape(-1, width), own)
 
     return Step(run, WHOLE_WARP)
 
