@@ -86,25 +86,29 @@ def _length(value: object) -> int | None:
 def _able_families(op: Op, target: Target, axes: Axes) -> list[Family[Any]]:
     """Those that can compute the op and have all the keys. If there is none, the one that came nearest says why."""
     able, refusals, choices = [], [], axes.get("family", ["auto"])
-    families = _families(op, choices)
-    # A family that lacks the dtype is the furthest off, unless no other target or key would help.
-    hopeless = op.a_dtype == f32 and all(family.tensor_core for family in families)
-    for family in families:
+    for family in _families(op, choices):
         misfits = _misfits(family, axes)
         try:
             family.check_op(op, target)
         except ConfigError as refusal:
-            refusals.append(((refusal.key == "dtypes.a") != hopeless, len(misfits), refusal))
+            refusals.append((_distance(op, family, refusal), len(misfits), True, refusal))
             continue
-        refusals += [(False, len(misfits), misfit) for misfit in misfits[:1]]
+        refusals += [(0, len(misfits), False, misfit) for misfit in misfits[:1]]
         able += [family] * (not misfits)
     if not able:
-        raise min(refusals, key=lambda each: each[:2])[2]
+        raise min(refusals, key=lambda each: each[:3])[3]
     first = min(family.tier for family in able)
     leading = [family for family in able if family.tier == first]
     return [
         each for each in able if each in leading or _is_asked_for(each, choices) or _adds_values(each, leading, axes)
     ]
+
+
+def _distance(op: Op, family: Family[Any], refusal: ConfigError) -> int:
+    """To lack the dtype is worse than to need another target, unless that target would not help either."""
+    if refusal.key == "dtypes.a":
+        return 1
+    return 2 if family.tensor_core and op.a_dtype == f32 else 0
 
 
 def _is_asked_for(family: Family[Any], choices: Sequence[str]) -> bool:

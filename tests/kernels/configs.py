@@ -1,7 +1,9 @@
 """Configurations that between them take every value and every path that a family promises."""
 
+import pytest
+
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.ops import Alignment, Epilogue, Gemm
+from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
 from tests.support import kernel_for
 
 # Tiles, warp grids and stages of the mma family.
@@ -15,6 +17,22 @@ EACH_VALUE = [
     ((128, 32, 64), (4, 4), 2),
     ((128, 128, 32), (2, 2), 4),
     ((256, 64, 32), (4, 2), 2),
+]
+SMALL_SIMPLE = {
+    "naive": {"block": (4, 8)},
+    "tiled": {"tile": 8},
+    "tiled_unrolled": {"tile": 8},
+    "wmma": {"tile": (64, 32, 16), "warps": (2, 1), "stages": 2, "band": 2},
+    "regtile": {"tile": (32, 32, 16), "warps": (1, 2), "stages": 2, "splits": 1, "band": 2},
+}
+FAR = [
+    pytest.param("nn", GemmShape(3, 8, 8, lda=2**30), id="rows of a"),
+    pytest.param("tn", GemmShape(8, 8, 200, lda=2**24), id="k of a"),
+    pytest.param("nn", GemmShape(8, 8, 200, ldb=2**24), id="k of b"),
+    pytest.param("nt", GemmShape(8, 70, 8, ldb=2**25), id="tiles of b"),
+    pytest.param("nn", GemmShape(70, 8, 8, ldc=2**25), id="tiles of c"),
+    pytest.param("nn", GemmShape(2, 3, 5, lda=2**32 - 1), id="the largest stride"),
+    pytest.param("nn", GemmShape(8, 8, 8, 3, stride_a=2**30, stride_b=2**30, stride_c=2**30), id="batches"),
 ]
 
 

@@ -7,6 +7,7 @@ from ptxgen.dtypes import bf16, f16, f32
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.ops.gemm import ACTIVATIONS
 from ptxgen.verify import Problem
+from tests.kernels.configs import SMALL_SIMPLE
 from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
 
 FUSED = [
@@ -18,6 +19,9 @@ FUSED = [
     ((1, 3, 17), bf16, f32, f32, "tn"),
 ]
 SMALL = {"tile": (64, 32, 32), "warps": (2, 1), "stages": 2}
+EACH_EPILOGUE = {"mma": SMALL | {"splits": 1}, "split-K": SMALL | {"splits": 2}}
+EACH_EPILOGUE |= {family: settings | {"family": family} for family, settings in SMALL_SIMPLE.items()}
+each_epilogue = pytest.mark.parametrize("settings", EACH_EPILOGUE.values(), ids=EACH_EPILOGUE)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -28,12 +32,13 @@ def test_fused_cases_are_right_and_the_same_in_every_configuration(
     shape = GemmShape(*sizes)
     op = Gemm(inputs, inputs, out, layout, Epilogue(bias, activation)).suited_to([shape])
     assert op.tolerance(shape) == {f32: 4e-5, f16: 0.002, bf16: 0.012}[out]
-    for family in ("tensor_core", "auto"):
-        assert_right(device, kernel_for(op, [shape], family=family), shape)
+    chosen = [kernel_for(op, [shape], family=kind) for kind in ("scalar", "tensor_core", "auto")]
+    named = [kernel_for(op, [shape], **EACH_EPILOGUE[family]) for family in SMALL_SIMPLE]
+    for candidate in dict.fromkeys(chosen + named):
+        assert_right(device, candidate, shape)
     choices = [{}, SMALL | {"stages": 1, "prefetch": False}, {"tile": (96, 64, 64), "warps": (3, 2), "repack": True}]
-    first, *others = (
-        output_of(device, kernel_for(op, [shape], splits=1, **each), Problem(op, shape)) for each in choices
-    )
+    choices = [each | {"splits": 1} for each in choices] + [EACH_EPILOGUE["wmma"]]
+    first, *others = (output_of(device, kernel_for(op, [shape], **each), Problem(op, shape)) for each in choices)
     for other in others:
         np.testing.assert_array_equal(other.view(np.uint8), first.view(np.uint8))
 
@@ -47,31 +52,32 @@ def test_alpha_beta_bias_and_activation_at_every_output_alignment(device, out, l
     assert_right_on_awkward_shapes(device, candidate)
 
 
-@pytest.mark.parametrize("splits", [1, 2])
+@each_epilogue
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
-def test_activations_stay_finite_for_large_inputs_and_pass_nan_on(device, activation, splits):
+def test_activations_stay_finite_for_large_inputs_and_pass_nan_on(device, activation, settings):
     values = np.array(
         [-3e38, -1e20, -1e4, -90, -11, -5, -1e-30, 0, 1e-3, 5, 11, 90, 1e4, 1e20, 3e38, np.nan], np.float32
     )
     op, shape = Gemm(f16, f16, f32, epilogue=Epilogue(f32, activation)), GemmShape(1, len(values), 0)
     problem = Problem(op, shape)
     problem.inputs["bias"] = values
-    actual = output_of(device, kernel_for(op, [shape], splits=splits, **SMALL), problem)[0, 0]
+    actual = output_of(device, kernel_for(op, [shape], **settings), problem)[0, 0]
     assert np.isnan(actual[-1])
     np.testing.assert_allclose(actual[:-1], problem.expected[0, 0, :-1], rtol=1e-5, atol=1e-6)
 
 
-def test_the_output_is_rounded_once(device):
+@each_epilogue
+def test_the_output_is_rounded_once(device, settings):
     # 1 + 2^-11 is a tie in f16. Rounded before the bias is added it gives 1, and after it the next number up.
     op, shape = Gemm(epilogue=Epilogue(f32)), GemmShape(1, 1, 2)
     problem = Problem(op.suited_to([shape]), shape)
     problem.inputs |= {"a": np.float16([[[1, 2**-11]]]), "b": np.float16([[[1], [1]]]), "bias": np.float32([2**-20])}
-    assert output_of(device, kernel_for(op, [shape]), problem).item() == 1 + 2**-10
+    assert output_of(device, kernel_for(op, [shape], **settings), problem).item() == 1 + 2**-10
 
 
-@pytest.mark.parametrize("splits", [1, 2])
-def test_with_beta_zero_the_old_output_is_not_read(device, splits):
+@each_epilogue
+def test_with_beta_zero_the_old_output_is_not_read(device, settings):
     op, shape = Gemm(epilogue=Epilogue(beta=1.0)), GemmShape(33, 40, 64)
     unread = replace(op, epilogue=Epilogue(beta=0.0))
     assert "c" not in Problem(unread, shape).inputs
-    assert_right(device, kernel_for(op, [shape], splits=splits), shape, unread)
+    assert_right(device, kernel_for(op, [shape], **settings), shape, unread)

@@ -11,7 +11,7 @@ from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import TARGETS, register_limit
 from ptxgen.spec import load_spec
 from ptxgen.verify.cases import fitted
-from tests.kernels.configs import EACH_VALUE, PAIR, TURNS, WGMMA_FEATURES, wgmma
+from tests.kernels.configs import EACH_VALUE, PAIR, SMALL_SIMPLE, TURNS, WGMMA_FEATURES, wgmma
 from tests.support import CONFIGS, assert_right, kernel_for
 
 
@@ -123,3 +123,41 @@ def test_each_wgmma_feature_assembles_cleanly_and_meets_no_bank_conflict(ptxas, 
 def test_storing_bare_sums_from_registers_does_not_serialise_the_mmas(ptxas, tile, alignment, activation):
     op = Gemm(epilogue=Epilogue(activation=activation), alignment=Alignment(c=alignment))
     assert_assembles_cleanly(wgmma(op, tile=tile, swap=tile[0] < 64))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_main_loop_of_a_large_sgemm_is_nearly_all_ffma(nvdisasm, layout, target):
+    candidate = kernel_for(Gemm(f32, f32, f32, layout), [GemmShape(8192, 8192, 8192)], target)
+    loop = sass.main_loop(tools.disassemble(assert_assembles_cleanly(candidate).cubin), "gemm_regtile", "FFMA")
+    assert loop.mix["LDG" if target == "sm_75" else "LDGSTS"], "the loop that was counted must include the copies"
+    assert loop.instructions_per("FFMA") <= 1.15
+
+
+@pytest.mark.parametrize("family", SMALL_SIMPLE)
+@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_120"])
+@pytest.mark.parametrize("shape", [GemmShape(512, 512, 512), GemmShape(4097, 4095, 4099)], ids=str)
+def test_no_default_of_a_simple_family_spills(ptxas, family, target, shape):
+    dtype = f32 if family != "wmma" else f16 if target == "sm_75" else bf16
+    op = Gemm(dtype, dtype, bf16, "nt", Epilogue(bf16, "gelu", 1.0, 1.0))
+    assert_assembles_cleanly(kernel_for(op, [shape], target, family=family))
+
+
+@pytest.mark.parametrize("layout", ["nt", "tn"])
+@pytest.mark.parametrize(
+    ("family", "dtype", "tile"),
+    [
+        *(("tiled", f32, side) for side in (8, 16, 32)),
+        ("tiled_unrolled", f16, 16),
+        *(("wmma", f16, tile) for tile in [(32, 32, 32), (64, 128, 64), (128, 64, 32), (64, 64, 16)]),
+        *(("regtile", f32, tile) for tile in [(32, 32, 32), (128, 64, 16), (128, 128, 8)]),
+        *(("regtile", bf16, tile) for tile in [(64, 64, 16), (32, 64, 32)]),
+    ],
+    ids=str,
+)
+def test_the_simple_families_meet_no_bank_conflict(family, dtype, tile, layout):
+    candidate, traffic = kernel_for(Gemm(dtype, dtype, dtype, layout), [], family=family, tile=tile), Traffic()
+    outline = candidate.outline()
+    assert_right(Emulator(traffic=traffic), candidate, GemmShape(*outline.tile[:2], outline.cycle * outline.tile[2]))
+    assert traffic.shared_requests
+    assert not traffic.bank_conflicts

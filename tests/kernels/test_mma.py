@@ -12,7 +12,7 @@ from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.ops.gemm import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES
 from ptxgen.verify import Problem
 from ptxgen.verify.cases import fitted
-from tests.kernels.configs import EACH_VALUE
+from tests.kernels.configs import EACH_VALUE, FAR
 from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for
 
 SMALL = {"tile": (32, 32, 32), "warps": (1, 2), "splits": 1}
@@ -62,17 +62,6 @@ def test_banded_order_reaches_every_tile_once(device, band):
     candidate = kernel_for(Gemm(), [], band=band, **SMALL)
     for down, across in [(1, 5), (7, 1), (7, 3), (9, 2)]:
         assert_right(device, candidate, GemmShape(32 * down - 1, 32 * across, 8))
-
-
-FAR = [
-    pytest.param("nn", GemmShape(3, 8, 8, lda=2**30), id="rows of a"),
-    pytest.param("tn", GemmShape(8, 8, 200, lda=2**24), id="k of a"),
-    pytest.param("nn", GemmShape(8, 8, 200, ldb=2**24), id="k of b"),
-    pytest.param("nt", GemmShape(8, 70, 8, ldb=2**25), id="tiles of b"),
-    pytest.param("nn", GemmShape(70, 8, 8, ldc=2**25), id="tiles of c"),
-    pytest.param("nn", GemmShape(2, 3, 5, lda=2**32 - 1), id="the largest stride"),
-    pytest.param("nn", GemmShape(8, 8, 8, 3, stride_a=2**30, stride_b=2**30, stride_c=2**30), id="batches"),
-]
 
 
 @pytest.mark.parametrize("extra", [{}, {"splits": 2, "repack": True}], ids=["direct", "helpers"])
@@ -140,7 +129,7 @@ def test_a_launch_that_breaks_an_assumption_is_refused(changes, addresses, messa
         (Gemm(), "sm_80", {"warps": (3, 3)}, "none of the usual tiles works"),
         (Gemm(), "sm_80", {"stages": 0}, "stages must lie between 1 and 16"),
         (Gemm(), "sm_80", {"stagse": 2}, "did you mean 'stages'"),
-        (Gemm(), "sm_75", {}, "sm_80 or later"),
+        (Gemm(), "sm_75", {"family": "mma"}, "sm_80 or later"),
         (Gemm(f32, f32, f32), "sm_80", {"family": "tensor_core"}, "do not multiply true f32"),
         (Gemm(e4m3, e4m3, bf16), "sm_90", {"family": "mma"}, "not e4m3"),
         (Gemm(f16, bf16), "sm_80", {}, "one dtype"),

@@ -1,4 +1,4 @@
-"""864 cases. Every configuration sums k in the same order, so all give the bits that the smallest tile gives."""
+"""864 cases. Every configuration sums k in the same order, so all give the bits of the smallest tile and of wmma."""
 
 from functools import lru_cache
 from itertools import product
@@ -35,7 +35,8 @@ CASES = [
     for tile, warps, stages, steps in ROWS
     for rest in product(stages, [bf16, f32], LAYOUTS, [True, False], steps)
 ]
-SMALLEST = {"tile": (32, 32, 32), "warps": (1, 2), "stages": 1, "prefetch": False}
+SMALLEST = {"tile": (32, 32, 32), "warps": (1, 2), "stages": 1, "prefetch": False, "splits": 1}
+WMMA = {"family": "wmma", "tile": (64, 64, 64), "warps": (2, 2), "stages": 2}
 
 
 def shape_for(tile, steps, layout):
@@ -49,7 +50,7 @@ def shape_for(tile, steps, layout):
 @lru_cache(maxsize=8)
 def generated(op, settings):
     """The plans to run. That for sm_90 is left out only if it has the very instructions of sm_80's."""
-    older, newer = (kernel_for(op, [], target, splits=1, **dict(settings)).plan() for target in ("sm_80", "sm_90"))
+    older, newer = (kernel_for(op, [], target, **dict(settings)).plan() for target in ("sm_80", "sm_90"))
     code = [[instructions(kernel.body) for kernel in plan.kernels.values()] for plan in (older, newer)]
     return [(plan, plan.ptx()) for plan in ([older] if code[0] == code[1] else [older, newer])]
 
@@ -80,7 +81,11 @@ def test_tile_matrix(device, tile, warps, stages, out, layout, prefetch, steps):
     # The inputs' values do not depend on the layout, so one baseline serves all four.
     key = device.name, tile, steps, out
     if key not in baselines:
-        baselines[key] = next(outputs(device, tile, steps, "nn", out, SMALLEST))
-    settings = {"tile": tile, "warps": warps, "stages": stages, "prefetch": prefetch}
+        smallest = next(outputs(device, tile, steps, "nn", out, SMALLEST))
+        # The keys share out the layouts between them.
+        by_wmma = next(outputs(device, tile, steps, LAYOUTS[(steps + out.size // 4) % 4], out, WMMA))
+        np.testing.assert_array_equal(by_wmma, smallest)
+        baselines[key] = smallest
+    settings = {"tile": tile, "warps": warps, "stages": stages, "prefetch": prefetch, "splits": 1}
     for actual in outputs(device, tile, steps, layout, out, settings):
         np.testing.assert_array_equal(actual, baselines[key])

@@ -12,7 +12,7 @@ from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.spec.emit import emit
 from ptxgen.verify import awkward_cases
 from ptxgen.verify.run import run_cases
-from tests.kernels.configs import PAIR, TURNS, wgmma
+from tests.kernels.configs import PAIR, SMALL_SIMPLE, TURNS, wgmma
 from tests.support import SMALL_SPEC, kernel_for, ptxgen, write_spec
 from tests.verify.mutations import each_replaced, each_synchronisation_deleted
 
@@ -90,6 +90,26 @@ def test_any_one_dropped_synchronisation_of_a_wgmma_kernel(op, choices):
         "divergence",
         "uninitialized",
     }
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "choices", "count"),
+    [
+        ("tiled", "sm_80", {}, 2),
+        ("tiled_unrolled", "sm_80", {}, 2),
+        ("wmma", "sm_75", {}, 6),
+        ("wmma", "sm_80", {"stages": 3}, 11),
+        ("regtile", "sm_75", {}, 2),
+        ("regtile", "sm_80", {}, 7),
+        ("regtile", "sm_80", {"stages": 3, "splits": 2}, 7),
+    ],
+    ids=str,
+)
+def test_any_one_dropped_synchronisation_of_a_simple_kernel(family, target, choices, count):
+    candidate = kernel_for(Gemm(), [GemmShape()], target, family=family, **SMALL_SIMPLE[family] | choices)
+    kernel = emit("broken", candidate, [GemmShape()])
+    assert first_failure(kernel, kernel.ptx) is None
+    assert assert_all_caught(kernel, each_synchronisation_deleted(kernel.ptx), count) == {"race"}
 
 
 def test_a_stage_or_a_slot_that_is_handed_back_too_early():
