@@ -4,8 +4,7 @@ A matrix in memory starts at a multiple of 32 bytes. Its `stride` is in elements
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ptxgen.builder.memory import Pointer
 from ptxgen.builder.values import Value, Var, emit, typed
@@ -20,8 +19,7 @@ _SHAPE = "m16n16k16"
 Order = Literal["row", "col"]
 
 
-@dataclass(frozen=True, eq=False)
-class Matrix:
+class Matrix(NamedTuple):
     """A warp's registers for a or b."""
 
     dtype: DType

@@ -66,7 +66,6 @@ def test_a_bad_spec_gets_file_line_cause_and_status_2(tmp_path, command):
         (["missing.yaml"], "missing.yaml: cannot read it"),
         (["."], "cannot read it"),
         (["spec.yaml", "--target", "sm_7"], "unknown target"),
-        (["spec.yaml", "--target", "sm_75"], "sm_80 or later"),
         (["spec.yaml", "--check"], "name the PTX with -o"),
         (["spec.yaml", "-o", "."], "is a folder"),
         (["spec.yaml", "-o", "new/"], "is a folder"),

@@ -79,6 +79,11 @@ def test_scalar_leaves_regtile_for_tiny_matrices_and_regtile_splits_a_long_k():
     assert kernel_for(SGEMM, [GemmShape(64, 64, 65536)]).config.splits > 1
 
 
+def test_wmma_splits_k_only_when_asked():
+    assert kernel_for(Gemm(), [GemmShape(64, 64, 65536)], family="wmma").config.splits == 1
+    assert {each.config.splits for each in candidates(Gemm(), A100, {"family": ["wmma"]})} == {1, 4}
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_has_something_to_tune(family):
     assert len(candidates(Gemm(), get_target("sm_90a"), {"family": [family]})) >= 3

@@ -140,11 +140,13 @@ def test_every_length_of_k_from_none_to_past_two_turns_of_the_ring(device, famil
         assert_right(device, candidate, fitted(candidate.op, GemmShape(9, 11, k)), plan=plan)
 
 
-def test_split_k_is_right_and_repeats(device):
-    op = plain_op("regtile", "tn", epilogue=Epilogue(f16, "gelu", beta=1.0), has_last_k=True)
-    candidate = small("regtile", op, splits=3)
+@pytest.mark.parametrize("family", ["wmma", "regtile"])
+@pytest.mark.parametrize("last_k", [None, 1])
+def test_split_k_is_right_and_repeats(device, family, last_k):
+    op = plain_op(family, "tn", epilogue=Epilogue(f16, "gelu", beta=1.0))
+    candidate = small(family, op, [replace(PLAIN, last_k=last_k)], splits=3)
     assert_right_on_awkward_shapes(device, candidate)
-    first, second = (output_of(device, candidate, Problem(op, GemmShape(40, 40, 200))) for _ in range(2))
+    first, second = (output_of(device, candidate, Problem(candidate.op, GemmShape(40, 40, 200))) for _ in range(2))
     np.testing.assert_array_equal(first.view(np.uint32), second.view(np.uint32))
 
 

@@ -1,38 +1,37 @@
 """The `regtile` GEMM, put together from its parts."""
 
+from functools import partial
+
 from ptxgen.builder import Builder
 from ptxgen.kernels.parts.direct_epilogue import DirectEpilogue
 from ptxgen.kernels.parts.fusion import Fusion
-from ptxgen.kernels.parts.scheduler import Raster, SplitK
-from ptxgen.kernels.parts.split_k import partial_sums, reduce_splits
+from ptxgen.kernels.parts.scheduler import Raster
 from ptxgen.kernels.regtile.config import RegtileConfig
 from ptxgen.kernels.regtile.mainloop import RegtileMainloop
 from ptxgen.kernels.regtile.resources import check, needs, operand_tiles
+from ptxgen.kernels.simple.signature import declare
+from ptxgen.kernels.simple.splitting import split_or_whole
 from ptxgen.ops import Gemm
-from ptxgen.plan import Launch, Plan
+from ptxgen.plan import Launch, Plan, Tensor
 from ptxgen.ptx.targets import Target
 
 
-def regtile_gemm(op: Gemm, config: RegtileConfig, target: Target, scheduler: Raster) -> Launch:
+def regtile_gemm(
+    op: Gemm, config: RegtileConfig, target: Target, scheduler: Raster, output: Tensor, fused: Gemm | None
+) -> Launch:
     b = Builder("gemm_regtile", target, config.threads, needs(op, config, target).promised_blocks(target))
-    b.tensor(op.a)
-    b.tensor(op.b)
-    whole = config.splits == 1  # only a finished sum can take the epilogue
-    epilogue = DirectEpilogue(b, op.c, op) if whole else DirectEpilogue(b, partial_sums(config.splits), None)
+    operands = operand_tiles(op, config.tile)
+    declare(b, [*(operand.tensor for operand in operands), output])
+    epilogue = DirectEpilogue(b, output, fused)
 
     with scheduler.tiles(b) as tile:
-        sums = RegtileMainloop(b, operand_tiles(op, config.tile), config, tile).multiply()
-        epilogue.store(
-            sums, tile, Fusion(b, op).biases(tile.column + sums.column, sums.column_offsets) if whole else {}
-        )
+        sums = RegtileMainloop(b, operands, config, tile).multiply()
+        biases = {} if fused is None else Fusion(b, fused).biases(tile.column + sums.column, sums.column_offsets)
+        epilogue.store(sums, tile, biases)
     return b.launch(scheduler.grid)
 
 
 def plan(op: Gemm, config: RegtileConfig, target: Target) -> Plan:
     check(op, config, target)
-    if config.splits == 1:
-        launches = [regtile_gemm(op, config, target, Raster(op, config.tile, config.band))]
-    else:
-        shares = SplitK(op, config.tile, config.band, config.splits)
-        launches = [regtile_gemm(op, config, target, shares), reduce_splits(op, config.splits, target)]
-    return Plan(*launches, requirements=op.requirements)
+    gemm = partial(regtile_gemm, op, config, target)
+    return split_or_whole(op, config.tile, config.band, config.splits, target, gemm)

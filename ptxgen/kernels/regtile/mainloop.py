@@ -8,24 +8,22 @@ from ptxgen.builder import Builder, Pointer, Value, warp
 from ptxgen.dtypes import f32
 from ptxgen.kernels.parts.scheduler import Tile
 from ptxgen.kernels.regtile.config import LANES, VECTOR, RegtileConfig
+from ptxgen.kernels.regtile.resources import RegtileOperand
 from ptxgen.kernels.simple.ring import CopyRing
 from ptxgen.tiles.fragment import Fragment
-from ptxgen.tiles.operand_copy import OperandTile
 
 
 class _Factors:
     """A thread's rows of a or columns of b: runs of `run`, taking turns with those of the other `lanes`."""
 
     def __init__(
-        self, tile: OperandTile, start: Pointer, first: Value, lane: Value, lanes: int, count: int, run: int
+        self, tile: RegtileOperand, start: Pointer, first: Value, lane: Value, lanes: int, count: int, run: int
     ) -> None:
         self._k_major, self._shared, self._dtype = tile.k_major, tile.shared, tile.tensor.dtype
         self.own = first + lane * run
         self.offsets = [index // run * run * lanes + index % run for index in range(count)]
         self._k_distance = self._distance(0, 1)
-        self._start = start + (
-            self._shared.offset(self.own, self.own & 0) if self._k_major else self.own * self._dtype.size
-        )
+        self._start = start + (self._shared.row_start(self.own) if self._k_major else self.own * self._dtype.size)
 
     def reader(self, stage: Value, first_k: Value | int) -> Callable[[int, int], Value]:
         """Gives the factor at an offset and a k, loading its vector when that is first wanted."""
@@ -48,7 +46,7 @@ class _Factors:
 class RegtileMainloop:
     """Operands keep their order in shared memory, so every layout has 16-byte copies and loads. k is summed upwards."""
 
-    def __init__(self, b: Builder, operands: Sequence[OperandTile], config: RegtileConfig, tile: Tile) -> None:
+    def __init__(self, b: Builder, operands: Sequence[RegtileOperand], config: RegtileConfig, tile: Tile) -> None:
         self._b, self._config = b, config
         self._ring = CopyRing(b, operands, config.stages, tile)
 

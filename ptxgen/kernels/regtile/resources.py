@@ -19,7 +19,7 @@ _OTHER_REGISTERS = 36  # from what ptxas 13.0 took over the search space
 _SHORTEST_ROW = 32  # bytes: a sector
 
 
-class _Operand(OperandTile):
+class RegtileOperand(OperandTile):
     @property
     def shared(self) -> PaddedTile:
         size = self.tensor.dtype.size
@@ -36,8 +36,8 @@ class _Operand(OperandTile):
 
 
 @lru_cache(maxsize=256)
-def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[OperandTile, OperandTile]:
-    return _Operand(op.a, 2, tile[0], tile[2]), _Operand(op.b, 1, tile[1], tile[2])
+def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[RegtileOperand, RegtileOperand]:
+    return RegtileOperand(op.a, 2, tile[0], tile[2]), RegtileOperand(op.b, 1, tile[1], tile[2])
 
 
 @lru_cache(maxsize=1024)

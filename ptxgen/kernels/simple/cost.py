@@ -1,6 +1,6 @@
 """The cost model of a kernel with a block to each tile, from what one k step takes."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ptxgen.builder import warp
 from ptxgen.kernels.family import Outline
@@ -12,8 +12,7 @@ from ptxgen.plan import ceil_div
 BARRIER, SHARED_LATENCY = 40, 33  # clocks
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """In clocks, for one block."""
 
     arithmetic: float

@@ -44,7 +44,7 @@ def plan(op: Gemm, config: NaiveConfig, target: Target) -> Plan:
     check(op, config, target)
     rows, columns = config.block
     b, scheduler = Builder("batched_gemm_naive", target, rows * columns), Raster(op, (rows, columns, 1), _BAND)
-    lhs, rhs, output = declare(b, op)
+    lhs, rhs, output = declare(b, op.matrices)
     epilogue = DirectEpilogue(b, output.tensor, op)
 
     with scheduler.tiles(b) as tile:

@@ -16,16 +16,19 @@ class PaddedTile(SharedTile):
 
     @property
     def size(self) -> int:
-        return self.offset(self.rows, 0)
+        return self.row_start(self.rows)
 
     @property
     def panel_width(self) -> int:
         """From one row to the next, in bytes, if each row is a group."""
         return self.columns * self.element_size + self.gap
 
+    def row_start(self, row: Index) -> Index:
+        before = row * (self.columns * self.element_size)
+        return before + row // self.group * self.gap if self.gap else before
+
     def offset(self, row: Index, column: Index) -> Index:
-        within = (row * self.columns + column) * self.element_size
-        return within + row // self.group * self.gap if self.gap else within
+        return self.row_start(row) + column * self.element_size
 
 
 def skewed(rows: int, columns: int, element_size: int, access: int) -> PaddedTile:

@@ -1,5 +1,6 @@
 """What the simple kernels take, and what they assume of it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ptxgen.builder import Builder, TensorView
@@ -7,14 +8,15 @@ from ptxgen.dtypes import bf16, f16, f32, tf32
 from ptxgen.errors import ConfigError
 from ptxgen.ops import Alignment, Gemm
 from ptxgen.ops.gemm import BATCH, K, M, N
+from ptxgen.plan import Tensor
 from ptxgen.ptx.targets import Target
 
 
-def declare(b: Builder, op: Gemm) -> list[TensorView]:
+def declare(b: Builder, matrices: Iterable[Tensor]) -> list[TensorView]:
     """Fix the order of the first parameters, and give a, b and c."""
     for size in (BATCH, M, N, K):
         b.size(size)
-    return [b.tensor(matrix) for matrix in op.matrices]
+    return [b.tensor(matrix) for matrix in matrices]
 
 
 def assuming(op: Gemm, alignment: Alignment) -> Gemm:

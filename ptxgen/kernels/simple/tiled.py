@@ -37,7 +37,7 @@ class _Operand:
         tile = skewed(side, side, f32.size, f32.size) if k_major and not is_a else PaddedTile(side, side, f32.size)
         start, own = b.shared(tile.size), row if is_a else column
         self._destination = start + tile.offset(row, column)
-        self._line = start + (tile.offset(own, b.constant(own.dtype, 0)) if k_major else own * f32.size)
+        self._line = start + (tile.row_start(own) if k_major else own * f32.size)
         self._k_distance = f32.size * (1 if k_major else side)
 
         outer, k = (first + row, column) if k_major else (first + column, row)
@@ -64,7 +64,7 @@ def plan(op: Gemm, config: TiledConfig, target: Target, unrolled: bool) -> Plan:
     check(op, config, target)
     side = config.tile
     b = Builder("batched_gemm_tiled" + "_unrolled" * unrolled, target, side * side)
-    a_view, b_view, output = declare(b, op)
+    a_view, b_view, output = declare(b, op.matrices)
     scheduler, epilogue = Raster(op, (side, side, side), _BAND), DirectEpilogue(b, output.tensor, op)
 
     with scheduler.tiles(b) as tile:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from ptxgen.builder import warp
 from ptxgen.builder.builder import check_shared
@@ -66,8 +66,7 @@ class WarpGrid:
         return list({down * across: (down, across) for down, across in dividing}.values()) or [(1, 1)]
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(NamedTuple):
     threads: int
     shared: int
     fewest_registers: int

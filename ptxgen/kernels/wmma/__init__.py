@@ -6,6 +6,9 @@ from ptxgen.kernels.wmma.kernel import plan
 from ptxgen.kernels.wmma.resources import adopt, check, check_op
 from ptxgen.kernels.wmma.space import estimate, outline, space
 
-WMMA = Family("wmma", True, WmmaConfig, check, plan, space, outline, estimate, check_op, adopt, tier=1)
+# Split-K takes a second launch and other parameters, so it has to be asked for.
+WMMA = Family(
+    "wmma", True, WmmaConfig, check, plan, space, outline, estimate, check_op, adopt, tier=1, firm=("splits",)
+)
 
 __all__ = ["WMMA", "WmmaConfig"]

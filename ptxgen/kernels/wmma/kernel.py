@@ -1,6 +1,7 @@
 """The `wmma` GEMM. Operands and sums pass through shared memory, where edges and alignment are no concern."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from ptxgen.builder import Builder, Pointer, Value, warp, wmma
@@ -10,10 +11,11 @@ from ptxgen.kernels.parts.row_stores import RowStores
 from ptxgen.kernels.parts.scheduler import Raster
 from ptxgen.kernels.simple.ring import CopyRing
 from ptxgen.kernels.simple.signature import declare
+from ptxgen.kernels.simple.splitting import split_or_whole
 from ptxgen.kernels.wmma.config import WmmaConfig
 from ptxgen.kernels.wmma.resources import check, needs, operand_tiles, staging
 from ptxgen.ops import Gemm
-from ptxgen.plan import Plan
+from ptxgen.plan import Launch, Plan, Tensor
 from ptxgen.ptx.targets import Target
 from ptxgen.tiles.operand_copy import OperandTile
 
@@ -36,13 +38,14 @@ class _Matrices:
         }
 
 
-def plan(op: Gemm, config: WmmaConfig, target: Target) -> Plan:
-    check(op, config, target)
+def wmma_gemm(
+    op: Gemm, config: WmmaConfig, target: Target, scheduler: Raster, output: Tensor, fused: Gemm | None
+) -> Launch:
     name = f"batched_gemm_wmma_{'fp16' if op.a_dtype == f16 else 'bf16'}"
     b = Builder(name, target, config.threads, needs(op, config, target).promised_blocks(target))
-    *_, output = declare(b, op)
-    scheduler, operands, band = Raster(op, config.tile, config.band), operand_tiles(op, config.tile), staging(config)
-    stores = RowStores(b, output.tensor, Fusion(b, op), b.thread.x, b.threads)
+    operands, band = operand_tiles(op, config.tile), staging(config)
+    declare(b, [*(operand.tensor for operand in operands), output])
+    stores = RowStores(b, output, None if fused is None else Fusion(b, fused), b.thread.x, b.threads)
 
     with scheduler.tiles(b) as tile:
         ring = CopyRing(b, operands, config.stages, tile)
@@ -72,4 +75,9 @@ def plan(op: Gemm, config: WmmaConfig, target: Target) -> Plan:
                 wmma.store(own + left * f32.size, band.panel_width // f32.size, sums[top, left])
             b.barrier()
             stores.store(band, start, replace(tile, row=tile.row + top))
-    return Plan(b.launch(scheduler.grid), requirements=op.requirements)
+    return b.launch(scheduler.grid)
+
+
+def plan(op: Gemm, config: WmmaConfig, target: Target) -> Plan:
+    check(op, config, target)
+    return split_or_whole(op, config.tile, config.band, config.splits, target, partial(wmma_gemm, op, config, target))

@@ -15,6 +15,7 @@ from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ptx.targets import Target
 
 _SIDES = [(32, 32), (32, 64), (64, 32), (64, 64), (32, 128), (64, 128), (128, 64), (128, 128), (128, 256), (256, 128)]
+_LARGEST_SPLIT_TILE = 64 * 128
 
 
 def space(op: Gemm, target: Target, axes: Axes) -> Iterator[WmmaConfig]:
@@ -23,15 +24,16 @@ def space(op: Gemm, target: Target, axes: Axes) -> Iterator[WmmaConfig]:
         grids = WmmaConfig(tile).usual_grids(
             UNITS, axes, lambda config: needs(op, config, target), smallest=tile == tiles[0]
         )
-        for warps, stages, band in product(grids, usual_stages(target, axes), axes.get("band") or [WmmaConfig.band]):
-            yield WmmaConfig(tile, warps, stages, band)
+        splits = axes.get("splits") or ((1, 4) if tile[0] * tile[1] <= _LARGEST_SPLIT_TILE else [1])
+        for settings in product(grids, usual_stages(target, axes), splits, axes.get("band") or [WmmaConfig.band]):
+            yield WmmaConfig(tile, *settings)
 
 
 def outline(op: Gemm, config: WmmaConfig) -> Outline:
     (down, across), slices = (side // wmma.SIDE for side in config.warp_tile), config.tile[2] // wmma.SIDE
     copies = sum(copies_of(tile, config.threads) for tile in operand_tiles(op, config.tile))
     instructions = slices * 2 * (down * across + down + across) + 4 * copies + 12
-    return Outline(config.tile, config.threads, 1, config.band, 2 * config.stages + 1, instructions)
+    return Outline(config.tile, config.threads, config.splits, config.band, 2 * config.stages + 1, instructions)
 
 
 def estimate(op: Gemm, config: WmmaConfig, target: Target, shape: GemmShape, gpu: Gpu, registers: int | None) -> float:
