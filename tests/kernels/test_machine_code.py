@@ -128,7 +128,7 @@ def test_storing_bare_sums_from_registers_does_not_serialise_the_mmas(ptxas, til
 @pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_main_loop_of_a_large_sgemm_is_nearly_all_ffma(nvdisasm, layout, target):
-    candidate = kernel_for(Gemm(f32, f32, f32, layout), [GemmShape(8192, 8192, 8192)], target)
+    candidate = kernel_for(Gemm(f32, f32, f32, layout), [GemmShape(4096, 4096, 4096)], target)
     loop = sass.main_loop(tools.disassemble(assert_assembles_cleanly(candidate).cubin), "gemm_regtile", "FFMA")
     assert loop.mix["LDG" if target == "sm_75" else "LDGSTS"], "the loop that was counted must include the copies"
     assert loop.instructions_per("FFMA") <= 1.15

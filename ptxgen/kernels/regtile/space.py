@@ -50,6 +50,8 @@ def estimate(
     loads = config.threads // warp.SIZE * 2 * sum(config.thread_tile) // VECTOR * depth
     filling = (rows + columns) * depth * op.a_dtype.size / SHARED_RATE
     ahead = steps_ahead(operand_tiles(op, config.tile), config.stages, target)
-    step = Step(2 * rows * columns * depth / gpu.fma_rate, loads + filling, BARRIER + 2 * SHARED_LATENCY, ahead)
+    # Every other instruction is taken to cost the place of an FMA.
+    cut = outline(op, config)
+    step = Step(2 * cut.instructions * cut.threads / gpu.fma_rate, loads + filling, BARRIER + 2 * SHARED_LATENCY, ahead)
     resident = needs(op, config, target).resident_blocks(target, registers)
-    return seconds(op, outline(op, config), step, resident, shape, gpu)
+    return seconds(op, cut, step, resident, shape, gpu)
