@@ -10,12 +10,13 @@ import numpy as np
 from ptxgen.errors import DeviceError
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.plan import Scalar, Struct
-from ptxgen.plan.tensor_map import ALIGNMENT, SIZE, SWIZZLES, TensorMap
+from ptxgen.plan.tensor_map import SIZE, SWIZZLES, TensorMap
 
 # CUtensorMapDataType. A copy only moves bits, so any other type goes as the unsigned one of its size.
 _ELEMENT_TYPES = {"u8": 0, "u16": 1, "u32": 2, "s32": 3, "u64": 4, "s64": 5, "f16": 6, "f32": 7, "f64": 8, "bf16": 9}
 _L2_PROMOTION_128B = 2
 _FIRST_VERSION = 12000
+_HOST_ALIGNMENT = 128  # CUDA 13 declares the struct so; 12 asks for 64
 
 
 def argument_bytes(argument: Scalar | Struct | TensorMap) -> Array:
@@ -26,8 +27,8 @@ def argument_bytes(argument: Scalar | Struct | TensorMap) -> Array:
 
 def _encoded(tensor_map: TensorMap) -> Array:
     tensor_map.check()
-    room = np.zeros(SIZE + ALIGNMENT, np.uint8)
-    encoded = room[-room.ctypes.data % ALIGNMENT :][:SIZE]
+    room = np.zeros(SIZE + _HOST_ALIGNMENT, np.uint8)
+    encoded = room[-room.ctypes.data % _HOST_ALIGNMENT :][:SIZE]
     # The driver wants a pointer for the strides even when there are none.
     dims, strides = np.array(tensor_map.dims, np.uint64), np.array([*tensor_map.strides, 0], np.uint64)
     box, steps = np.array(tensor_map.box, np.uint32), np.ones(len(dims), np.uint32)
@@ -43,7 +44,7 @@ def _encoded(tensor_map: TensorMap) -> Array:
 
 @cache
 def _encoder() -> Any:
-    """Called through ctypes: cuda.h wants the map on a 64-byte boundary, and the bindings align theirs to only 16."""
+    """Called through ctypes: the bindings align their maps to only 16 bytes."""
     library, address = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"), ctypes.c_void_p()
     look_up = getattr(library, "cuGetProcAddress_v2", None)
     if look_up:

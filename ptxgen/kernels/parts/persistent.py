@@ -1,15 +1,25 @@
 """A scheduler whose blocks stay on their SMs and take one piece of work after another."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ptxgen.builder import Builder, Value
 from ptxgen.dtypes import u32
 from ptxgen.kernels.parts.scheduler import Tile, batch_k, split_of
 from ptxgen.ops.gemm import BATCH, Gemm, M, N
 from ptxgen.plan import Dim, Requirement, ceil_div, maximum, minimum
-from ptxgen.plan.expr import SMS
+from ptxgen.plan.expr import SMS, Expr
 
 _MOST_PIECES = 2**30  # so that an index two strides past the end still fits 32 bits
+_SMS_PER_GPC = 18
+Size = TypeVar("Size", int, Expr)
+
+
+def clusters_at_once(sms: Size, blocks: int) -> Size:
+    """A cluster lies within one GPC. One that does not fit would do its whole share after the others."""
+    if blocks <= 2:
+        return sms // blocks
+    return sms // _SMS_PER_GPC * (_SMS_PER_GPC // blocks) + sms % _SMS_PER_GPC // blocks
 
 
 class Divisor:
@@ -71,7 +81,7 @@ class Persistent:
 
     @property
     def _stride(self) -> Dim:
-        return minimum(self._pieces, maximum(SMS // self._blocks, 1))
+        return minimum(self._pieces, maximum(clusters_at_once(SMS, self._blocks), 1))
 
     @property
     def grid(self) -> Dim:

@@ -45,7 +45,10 @@ class ClusterSum:
                 values = sums.blocks[block][owner * self.columns // 2 + at :][:GROUP]
                 cluster.send(destination + slot * pitch, values, arrival)
         if config.owners < config.splits:
-            b.exit(when=cluster.rank(b) >= config.owners)
+            with b.if_(cluster.rank(b) >= config.owners):
+                # The ISA does not say that stores in flight outlive their block. The owners' exit ends this wait.
+                cluster.meet(b)
+                b.exit()
 
         b.comment("Add what has come")
         self._arrived.wait(0, from_cluster=True)

@@ -5,6 +5,7 @@ from ptxgen.kernels.family import Outline
 from ptxgen.kernels.gpus import Gpu
 from ptxgen.kernels.parts import cost
 from ptxgen.kernels.parts.cost import MEMORY_LATENCY, SHARED_RATE, STORE_RATE, overlapped
+from ptxgen.kernels.parts.persistent import clusters_at_once
 from ptxgen.kernels.wgmma.config import WgmmaConfig
 from ptxgen.kernels.wgmma.resources import Resources, resources
 from ptxgen.ops import Gemm, GemmShape
@@ -17,7 +18,6 @@ _PER_BOX, _PER_ROW, _PER_STEP = 40, 1, 120  # of TMA and its one thread
 _DRAIN, _PER_PANEL, _CLUSTER_START, _EXCHANGE = 150, 80, 300, 600
 _LONE_L2_RATE = 64  # bytes a clock to one SM, when few others draw
 _NARROW_ROW = 0.5  # how much more L2 costs when a request is for less than a line
-_WHOLE_CLUSTERS = 0.9  # the share of the SMs that clusters of more than two blocks can fill
 
 
 def outline(op: Gemm, config: WgmmaConfig) -> Outline:
@@ -35,7 +35,7 @@ def estimate(op: Gemm, config: WgmmaConfig, target: Target, shape: GemmShape, gp
     blocks = down * across * shape.batch * config.splits * config.partners
     if not blocks:
         return cost.OVERLAPPED_LAUNCH
-    sms = max(1, int(gpu.sms * (_WHOLE_CLUSTERS if size > 2 else 1)) // size) * size
+    sms = max(1, clusters_at_once(gpu.sms, size)) * size
     waves = ceil_div(blocks, sms)
 
     step = _step_clocks(op, config, needs, shape, gpu, min(_LONE_L2_RATE, cost.L2_RATE * gpu.sms * waves / blocks))
