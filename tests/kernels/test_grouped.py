@@ -21,6 +21,7 @@ from tests.verify.mutations import each_replaced, each_synchronisation_deleted
 from tests.verify.test_broken_kernels import assert_all_caught
 
 SMALL = {
+    "regtile": {"tile": (32, 32, 16), "warps": (1, 2), "stages": 2},
     "mma": {"tile": (32, 32, 32), "warps": (1, 2), "stages": 2},
     "wgmma": {"tile": (64, 40, 32), "consumers": 1, "pingpong": False, "stages": 2, "cluster": (1, 1)},
 }
@@ -49,9 +50,23 @@ def test_the_promised_cases(device, family, case, dtype, out):
     assert_right(device, grouped(family, op, shape), shape)
 
 
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90a"])
+@pytest.mark.parametrize("case", CASES)
+def test_f32_goes_to_the_scalar_family(device, case, target):
+    candidate = kernel_for(GroupedGemm(f32, f32, f32), [CASES[case]], target)
+    assert candidate.family.name == "regtile"
+    assert_right(device, candidate, CASES[case])
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_no_f32_default_spills(ptxas, shape):
+    assert_assembles_cleanly(kernel_for(GroupedGemm(f32, f32, f32), [shape], "sm_90"))
+
+
 @pytest.mark.parametrize("family", SMALL)
 def test_seventy_thousand_rows(device, family):
     tall = {"mma": {"tile": (256, 32, 32), "warps": (4, 1)}, "wgmma": {"tile": (256, 8, 16)}}
+    tall["regtile"] = {"tile": (256, 16, 16), "warps": (8, 1)}
     shape = GroupedShape(70_000, 8, 8, 5, "sparse")
     assert_right(device, grouped(family, shape=shape, **tall.get(family, {})), shape)
 
@@ -59,6 +74,8 @@ def test_seventy_thousand_rows(device, family):
 @pytest.mark.parametrize(
     ("family", "alignment", "settings"),
     [
+        ("regtile", (16, 16, 16), {"tile": (64, 64, 32), "warps": (2, 2), "stages": 3}),
+        ("regtile", (2, 4, 2), {}),
         ("mma", (16, 16, 16), {"tile": (64, 96, 64), "warps": (2, 2), "stages": 3}),
         ("mma", (2, 4, 2), {"stages": 1, "repack": False}),
         ("mma", (8, 2, 4), {"repack": True}),
@@ -118,7 +135,9 @@ def test_work_and_scratch_follow_the_rows_and_not_rows_times_experts():
     assert candidate.plan().tensors["listed_rows"].span(sizes) <= 4 * (70_000 + 257 * 32)
 
 
-@pytest.mark.parametrize(("family", "settings"), [("mma", {}), ("wgmma", {"tile": (64, 40, 16), "cluster": (1, 1)})])
+@pytest.mark.parametrize(
+    ("family", "settings"), [("regtile", {}), ("mma", {}), ("wgmma", {"tile": (64, 40, 16), "cluster": (1, 1)})]
+)
 def test_any_one_dropped_synchronisation(family, settings):
     kernel = emit("broken", grouped(family, **settings), [GroupedShape()])
     # That wait guards against what the ISA leaves open, so no checker can miss it.

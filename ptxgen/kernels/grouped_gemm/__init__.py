@@ -6,11 +6,19 @@ from ptxgen.kernels.grouped_gemm.sort import sort_rows
 from ptxgen.kernels.mma import MMA, MmaConfig
 from ptxgen.kernels.mma.kernel import mma_gemm
 from ptxgen.kernels.parts.repack import repack_launches
+from ptxgen.kernels.regtile import REGTILE, RegtileConfig
+from ptxgen.kernels.regtile.kernel import regtile_gemm
 from ptxgen.kernels.wgmma import WGMMA, WgmmaConfig
 from ptxgen.kernels.wgmma.kernel import WgmmaKernel
 from ptxgen.ops.grouped_gemm import ExpertGemm
 from ptxgen.plan import Launch
 from ptxgen.ptx.targets import Target
+
+
+def _regtile(op: ExpertGemm, config: RegtileConfig, target: Target) -> list[Launch]:
+    tiles = ListedTiles(op, config.tile, config.band, one_each=True)
+    gemm = regtile_gemm(op, config, target, tiles, op.c, fused=None, name="grouped_gemm_regtile")
+    return [sort_rows(tiles.listing, target), gemm]
 
 
 def _mma(op: ExpertGemm, config: MmaConfig, target: Target) -> list[Launch]:
@@ -25,4 +33,5 @@ def _wgmma(op: ExpertGemm, config: WgmmaConfig, target: Target) -> list[Launch]:
     return [*repack_launches(op, target, overlapped=True), sort_rows(tiles.listing, target, overlapped=True), gemm]
 
 
-FAMILIES = {each.dense.name: each.family for each in (Grouped(MMA, _mma), Grouped(WGMMA, _wgmma))}
+_GROUPED = Grouped(MMA, _mma), Grouped(WGMMA, _wgmma), Grouped(REGTILE, _regtile)
+FAMILIES = {each.dense.name: each.family for each in _GROUPED}

@@ -26,8 +26,8 @@ class Grouped:
 
     @property
     def family(self) -> Family[Any]:
-        functions = self.check, self.plan, self.space, self.outline, self.estimate, self.check_op
-        return Family(self.dense.name, self.dense.tensor_core, self.dense.config, *functions)
+        dense, functions = self.dense, (self.check, self.plan, self.space, self.outline, self.estimate, self.check_op)
+        return Family(dense.name, dense.tensor_core, dense.config, *functions, tier=dense.tier, firm=dense.firm)
 
     def check_op(self, op: GroupedGemm, target: Target) -> None:
         try:

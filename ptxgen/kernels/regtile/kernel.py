@@ -5,7 +5,7 @@ from functools import partial
 from ptxgen.builder import Builder
 from ptxgen.kernels.parts.direct_epilogue import DirectEpilogue
 from ptxgen.kernels.parts.fusion import Fusion
-from ptxgen.kernels.parts.scheduler import Raster
+from ptxgen.kernels.parts.scheduler import Scheduler
 from ptxgen.kernels.regtile.config import RegtileConfig
 from ptxgen.kernels.regtile.mainloop import RegtileMainloop
 from ptxgen.kernels.regtile.resources import check, needs, operand_tiles
@@ -17,11 +17,18 @@ from ptxgen.ptx.targets import Target
 
 
 def regtile_gemm(
-    op: Gemm, config: RegtileConfig, target: Target, scheduler: Raster, output: Tensor, fused: Gemm | None
+    op: Gemm,
+    config: RegtileConfig,
+    target: Target,
+    scheduler: Scheduler,
+    output: Tensor,
+    fused: Gemm | None,
+    name: str = "gemm_regtile",
 ) -> Launch:
-    b = Builder("gemm_regtile", target, config.threads, needs(op, config, target).promised_blocks(target))
+    b = Builder(name, target, config.threads, needs(op, config, target).promised_blocks(target))
     operands = operand_tiles(op, config.tile)
-    declare(b, [*(operand.tensor for operand in operands), output])
+    if not op.picks_rows:
+        declare(b, [*(operand.tensor for operand in operands), output])
     epilogue = DirectEpilogue(b, output, fused)
 
     with scheduler.tiles(b) as tile:

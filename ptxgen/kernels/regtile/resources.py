@@ -46,6 +46,8 @@ def _needs(op: Gemm, config: RegtileConfig, target: Target) -> Needs:
     # An operand that is loaded along k comes four steps at a time, and the other has to wait for it.
     factors = VECTOR * (min(rows, columns) + 2) if any(tile.k_major for tile in tiles) else 2 * (rows + columns)
     registers = rows * columns + factors + copy_registers(tiles, config.threads, target) + _OTHER_REGISTERS
+    if op.picks_rows:  # an address to each row
+        registers += 2 * len(tiles[0].thread_map(config.threads).row_offsets)
     return Needs(config.threads, ring_size(tiles, config.stages), rows * columns + rows + columns + 16, registers)
 
 

@@ -63,8 +63,8 @@ class CopyRing:
         b.comment("Addresses for the copies into shared memory")
         in_flight = stages if b.target.has("cp.async") else 1
         self._copies = [
-            OperandCopy(b, operand, place, in_flight, tile.batch, first, tile.k_start)
-            for operand, place, first in zip((lhs, rhs), self.starts, (tile.row, tile.column), strict=True)
+            OperandCopy(b, lhs, self.starts[0], in_flight, tile.batch, tile.row, tile.k_start, tile.picks),
+            OperandCopy(b, rhs, self.starts[1], in_flight, tile.batch, tile.column, tile.k_start),
         ]
         self._asynchronous = any(copy.asynchronous for copy in self._copies)
         self._k_left = b.var(s32, tile.k_length)  # how much of k no copy has asked for yet
