@@ -21,6 +21,12 @@ FUSED = [
 SMALL = {"tile": (64, 32, 32), "warps": (2, 1), "stages": 2}
 EACH_EPILOGUE = {"mma": SMALL | {"splits": 1}, "split-K": SMALL | {"splits": 2}}
 EACH_EPILOGUE |= {family: settings | {"family": family} for family, settings in SMALL_SIMPLE.items()}
+_WGMMA = {"family": "wgmma", "target": "sm_90a", "tile": (64, 64, 32), "consumers": 1, "splits": 1, "swap": False}
+EACH_EPILOGUE |= {
+    "wgmma": _WGMMA,
+    "wgmma swapped": _WGMMA | {"tile": (8, 64, 32), "swap": True},
+    "wgmma cluster sum": _WGMMA | {"splits": 2, "cluster_sum": True},
+}
 each_epilogue = pytest.mark.parametrize("settings", EACH_EPILOGUE.values(), ids=EACH_EPILOGUE)
 
 

@@ -1,0 +1,102 @@
+"""Any op, family, config, shape, layout and strides: the kernel is right, or it is refused with a reason."""
+
+from dataclasses import fields, replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
+from ptxgen.emulator import Emulator
+from ptxgen.errors import ConfigError
+from ptxgen.kernels import candidates, families_of
+from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES
+from ptxgen.ops.grouped_gemm import ROUTINGS, GroupedGemm, GroupedShape
+from ptxgen.ops.q4k_gemv import BLOCK, GATE_UP, Q4kGemv, Q4kShape
+from ptxgen.ptx.targets import get_target
+from tests.support import assert_right
+
+_DRAWS = 20
+
+
+def _padded(rng, op, shape):
+    """Strides and offsets that owe nothing to any alignment, or none at all."""
+    if rng.random() < 0.3:
+        return shape
+    sizes, changes = op.sizes(shape), {}
+    for ld, offset in (("lda", "a_offset"), ("ldb", "b_offset"), ("ldc", "out_offset")):
+        step = rng.choice([1, 2, 4, 16, 16])
+        changes[ld] = (-(-sizes[ld] // step) + rng.randrange(3)) * step
+        changes[offset] = rng.randrange(3) * step
+    return replace(shape, **changes)
+
+
+def _size(rng, most):
+    return rng.choice([0, 1, 16, 32, *(rng.randint(2, most) for _ in range(12))])
+
+
+def _gemm(rng):
+    dtype = rng.choice([f16, bf16, f16, bf16, tf32, f32, e4m3, e5m2])
+    scalars = (rng.choice([None, None, 0.0, -0.5, 1.0]) for _ in range(2))
+    scales = rng.choice([None, "tensor", "row"]) if dtype.bits == 8 else None
+    epilogue = Epilogue(rng.choice([None, *OUTPUT_DTYPES]), rng.choice(ACTIVATIONS), *scalars, scales)
+    op = Gemm(dtype, dtype, rng.choice(OUTPUT_DTYPES), rng.choice([*LAYOUTS, "nt"]), epilogue)
+    shape = GemmShape(_size(rng, 100), _size(rng, 100), _size(rng, 150), rng.randint(1, 3))
+    if rng.random() < 0.3:
+        shape = replace(shape, broadcast_b=rng.random() < 0.5, last_k=rng.choice([None, rng.randint(0, shape.k)]))
+    return op, _padded(rng, op, shape)
+
+
+def _grouped_gemm(rng):
+    dtype = rng.choice([f16, bf16, f16, bf16, f32])
+    op = GroupedGemm(dtype, dtype, rng.choice(OUTPUT_DTYPES))
+    sizes = _size(rng, 100), _size(rng, 100), _size(rng, 150), rng.randint(0, 5)
+    return op, _padded(rng, op, GroupedShape(*sizes, rng.choice(ROUTINGS)))
+
+
+def _q4k_gemv(rng):
+    op = Q4kGemv(rng.choice([f16, f32]), rng.choice([f16, f32]), rng.choice([None, *GATE_UP]))
+    return op, Q4kShape(rng.choice([1, rng.randint(0, 18)]), _size(rng, 70), BLOCK * rng.randint(0, 5))
+
+
+PROBLEMS = {"gemm": _gemm, "grouped_gemm": _grouped_gemm, "q4k_gemv": _q4k_gemv}
+
+
+def _disturbed(rng, config):
+    """One key moved off the search space, to a value that may or may not work."""
+    key = rng.choice(fields(config)).name
+    value = getattr(config, key)
+
+    def moved(number):
+        return rng.choice([number, number + 1, number + 8, number * 2, number * 3 // 2, number // 2])
+
+    if isinstance(value, bool):
+        return {key: not value}
+    return {key: tuple(map(moved, value)) if isinstance(value, tuple) else moved(value)}
+
+
+@pytest.mark.parametrize(("op_name", "family"), [(op, family) for op in PROBLEMS for family in families_of(op)])
+def test_a_draw_verifies_or_is_refused_with_a_reason(op_name, family):
+    verified, refusals = [], []
+
+    @given(st.randoms(use_true_random=True))
+    @settings(max_examples=_DRAWS)
+    def check(rng):
+        op, shape = PROBLEMS[op_name](rng)
+        target = get_target("sm_90a" if family == "wgmma" else rng.choice(["sm_75", "sm_80", "sm_86", "sm_90"]))
+        op = op.suited_to([shape])
+        try:
+            candidate = rng.choice(candidates(op, target, {"family": [family]}))
+            if rng.random() < 0.5:
+                chosen = candidate.settings() | _disturbed(rng, candidate.config)
+                (candidate,) = candidates(op, target, {key: [value] for key, value in chosen.items()})
+        except ConfigError as refusal:
+            refusals.append(refusal)
+            return
+        assert_right(Emulator(), candidate, shape)
+        verified.append(candidate)
+
+    check()
+    assert [each for each in refusals if not each.key or len(str(each).split()) < 5] == []
+    assert len(verified) >= 3, "nearly every draw was refused, so this shows little"
