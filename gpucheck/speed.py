@@ -51,8 +51,10 @@ def _without_hanging(workload: Workload, session: Session) -> Workload:
     if not isinstance(workload, OpWorkload) or "family" in workload.axes:
         return workload
     hanging = hanging_families(session, workload.op.name)
-    others = [family for family in families_of(workload.op.name) if family not in hanging]
-    return replace(workload, axes={**workload.axes, "family": others}) if hanging and others else workload
+    # The families of later tiers are no contenders, so a hang in one changes nothing.
+    leading = [name for name, family in families_of(workload.op.name).items() if not family.tier]
+    others = [name for name in leading if name not in hanging]
+    return replace(workload, axes={**workload.axes, "family": others}) if others and others != leading else workload
 
 
 def _verdict(record: Record) -> tuple[str, str | None]:

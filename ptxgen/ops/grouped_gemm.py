@@ -20,6 +20,7 @@ MAX_EXPERTS = 4096  # their counts are kept in shared memory
 MAX_ROWS = 2**30  # so that the rows and their padding can be numbered in 31 bits
 PADDING = 2**32 - 1
 ROUTINGS = ("random", "even", "skewed", "single", "sparse", "padding")
+STORAGE_KEYS = ("lda", "ldb", "ldc", "stride_b", "a_offset", "b_offset", "out_offset")  # as in a GEMM's shape
 EXPERTS = Symbol("experts")
 
 

@@ -68,7 +68,8 @@ def tuning_target(spec: Spec, device: Device | Crew, target: Target | None = Non
 def check_tunable(spec: Spec, device: Device | Crew, target: Target) -> None:
     with _crew_of(device) as crew:
         for shape in spec.shapes:
-            op = spec.search_space(shape, target)[0].op
+            spec.search_space(shape, target)  # which raises if it is empty
+            op = spec.op.suited_to([shape])
             reason = None if shape.outputs else "its output is empty"
             if crew.station.model and not reason:
                 reason = crew.run(methodcaller("no_room", op, shape))
@@ -99,7 +100,7 @@ def tune_spec(
         store = Store(results, spec.name, target, tuning.basis, crew.model(target))
         for shape in spec.shapes:
             space = spec.search_space(shape, target)
-            trials = Trials(crew, store, Setting(space[0].op, shape, seed, limits.time_limit))
+            trials = Trials(crew, store, Setting(spec.op.suited_to([shape]), shape, seed, limits.time_limit))
             search = _Search(
                 crew, trials, limits, lambda doing, *steps, shape=shape: progress(f"{shape}: {doing}", *steps)
             )

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpucheck import defaults, kit, run, speed
+from gpucheck import kit, run, speed
 from gpucheck.archive import Archive
 from gpucheck.options import Options
 from ptxgen.bench import SUITES
@@ -95,9 +95,9 @@ def test_no_step_can_take_anothers_time_and_what_is_left_goes_round_again(monkey
 @pytest.mark.parametrize(("skinny", "axes"), [("hung", {"family": ["mma"]}), ("failed", {})])
 def test_a_family_is_left_untimed_only_if_its_every_kernel_hung(monkeypatch, skinny, axes):
     monkeypatch.setattr(run.Session, "save", lambda self: None)
-    monkeypatch.setattr(speed, "FAMILIES", ["mma", "wgmma"])
     session = run.Session(Options(), Archive({}), None, None, None, [], step="smoke")
     statuses = {"mma large": "passed", "wgmma large": "hung", "wgmma skinny": skinny, "wgmma fp8": "skipped"}
+    statuses["naive large"] = "hung"
     for name, status in statuses.items():
         session.record(name, status)
-    assert speed._without(SUITES["dense"].workloads[0], defaults.hanging_families(session)).axes == axes
+    assert speed._without_hanging(SUITES["dense"].workloads[0], session).axes == axes

@@ -4,7 +4,7 @@ from ptxgen.documents import Document
 from ptxgen.dtypes import DTYPES
 from ptxgen.ops import grouped_gemm
 from ptxgen.ops.gemm import OUTPUT_DTYPES
-from ptxgen.ops.grouped_gemm import MAX_EXPERTS, MAX_ROWS, ROUTINGS, GroupedGemm, GroupedShape
+from ptxgen.ops.grouped_gemm import MAX_EXPERTS, MAX_ROWS, ROUTINGS, STORAGE_KEYS, GroupedGemm, GroupedShape
 from ptxgen.spec.keys import (
     OpKeys,
     check_outputs,
@@ -18,12 +18,11 @@ from ptxgen.spec.keys import (
 from ptxgen.spec.ops import gemm
 
 _OPERAND = choice(grouped_gemm.DTYPES, "Sums are always f32.")
-_STORAGE = ("n", "k", "lda", "ldb", "ldc", "stride_b", "a_offset", "b_offset", "out_offset")
 _SHAPE = {
     "m": count(MAX_ROWS, "The rows of a and of the output; 1024 unless given."),
     "experts": count(MAX_EXPERTS, "8 unless given."),
     "routing": choice(ROUTINGS, "The ids to verify and tune with."),
-    **{key: gemm.KEYS.properties["shape"]["properties"][key] for key in _STORAGE},
+    **{key: gemm.KEYS.properties["shape"]["properties"][key] for key in ("n", "k", *STORAGE_KEYS)},
 }
 
 

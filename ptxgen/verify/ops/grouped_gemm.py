@@ -4,16 +4,14 @@ from dataclasses import replace
 
 from ptxgen.kernels.family import Outline
 from ptxgen.ops import GemmShape
-from ptxgen.ops.grouped_gemm import GroupedGemm, GroupedShape
+from ptxgen.ops.grouped_gemm import STORAGE_KEYS, GroupedGemm, GroupedShape
 from ptxgen.verify.case import FAR, Case
 from ptxgen.verify.ops import gemm
-
-_STORAGE = ("lda", "ldb", "ldc", "stride_b", "a_offset", "b_offset", "out_offset")
 
 
 def fitted(op: GroupedGemm, shape: GroupedShape, padding: int = 0) -> GroupedShape:
     stored = gemm.fitted(op.products, GemmShape(shape.m, shape.n, shape.k, shape.experts), padding)
-    return replace(shape, **{key: getattr(stored, key) for key in _STORAGE})
+    return replace(shape, **{key: getattr(stored, key) for key in STORAGE_KEYS})
 
 
 def awkward_cases(op: GroupedGemm, outline: Outline, far: bool) -> list[Case]:
