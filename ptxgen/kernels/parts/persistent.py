@@ -1,21 +1,24 @@
 """A scheduler whose blocks stay on their SMs and take one piece of work after another."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import overload
 
 from ptxgen.builder import Builder, Value
 from ptxgen.dtypes import u32
 from ptxgen.kernels.parts.scheduler import Tile, batch_k, split_of
 from ptxgen.ops.gemm import BATCH, Gemm, M, N
 from ptxgen.plan import Dim, Requirement, ceil_div, maximum, minimum
-from ptxgen.plan.expr import SMS, Expr
+from ptxgen.plan.expr import SMS
 
 _MOST_PIECES = 2**30  # so that an index two strides past the end still fits 32 bits
 _SMS_PER_GPC = 18
-Size = TypeVar("Size", int, Expr)
 
 
-def clusters_at_once(sms: Size, blocks: int) -> Size:
+@overload
+def clusters_at_once(sms: int, blocks: int) -> int: ...
+@overload
+def clusters_at_once(sms: Dim, blocks: int) -> Dim: ...
+def clusters_at_once(sms: Dim, blocks: int) -> Dim:
     """A cluster lies within one GPC. One that does not fit would do its whole share after the others."""
     if blocks <= 2:
         return sms // blocks
