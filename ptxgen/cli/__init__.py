@@ -13,12 +13,13 @@ from ptxgen.cli.bench import bench
 from ptxgen.cli.emit import emit
 from ptxgen.cli.inspect import inspect
 from ptxgen.cli.lint import lint
+from ptxgen.cli.report import report
 from ptxgen.cli.run import run
 from ptxgen.cli.tune import tune
 from ptxgen.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (emit, verify, tune, bench, run, lint, inspect):
+for command in (emit, verify, tune, report, bench, run, lint, inspect):
     app.command()(command)
 
 

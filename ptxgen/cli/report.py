@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ptxgen.cli.common import Json, clear_errors, note, print_json
+
+if TYPE_CHECKING:
+    from ptxgen.report import Results, Search
+
+_SHOWN = 40
+
+
+def report(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="The results of tune: all of them, one spec's or one GPU's.")
+    ] = Path("results"),
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the files go, if not beside the results.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write tables and a page of plots from stored results: report.csv, report.md and report.html.
+
+    Example: ptxgen report results/mlp_up
+    """
+    from ptxgen.report import load_results, write_report
+
+    with clear_errors(as_json):
+        results = load_results(folder)
+        for reason in results.skipped:
+            note(reason)
+        files = write_report(results, out or folder)
+        if as_json:
+            shapes = [_summary(search) for search in results.searches]
+            print_json({"ok": True, "files": list(map(str, files)), "shapes": shapes, "skipped": results.skipped})
+        else:
+            _print(results)
+        note("\n".join(f"wrote {path}" for path in files))
+
+
+def _print(results: "Results") -> None:
+    from ptxgen.cli.display import print_table
+    from ptxgen.report import cells
+
+    hidden = ("problem", "spread", "kernel")  # to fit a terminal
+    for source, searches in cells.by_source(results.searches):
+        rows = cells.without_empty_columns([cells.winner_row(search) for search in searches[:_SHOWN]])
+        title = f"{source}: the first {_SHOWN} of {len(searches):,} shapes" if len(searches) > _SHOWN else str(source)
+        print_table(title, [{key: value for key, value in row.items() if key not in hidden} for row in rows])
+
+
+def _summary(search: "Search") -> dict[str, Any]:
+    spec, best = search.problem.spec, search.best
+    return {
+        "spec": search.name,
+        **{key: spec[key] for key in ("op", "target", "shape")},
+        "options": search.problem.options,
+        **search.source._asdict(),
+        "trials": len(search.trials),
+        "failures": len(search.failures),
+        "stale": search.stale,
+        "best": best
+        and {
+            "config": best.config.kernel,
+            "winner": best is search.winner,
+            **{key: getattr(best, key) for key in ("time_ms", "spread", "tflops", "gb_per_s", "roofline_share")},
+        },
+    }

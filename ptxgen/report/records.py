@@ -1,0 +1,89 @@
+"""Reading `trials.jsonl` a line at a time, so that a damaged line is named and costs only itself."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ptxgen.errors import InputError
+from ptxgen.tune.store import RECORD_FORMAT
+
+Record = dict[str, Any]
+
+PASSING = ("verified", "unverified")
+FAILING = ("wrong", "refused", "crashed", "hung")
+
+_REQUIRED = ("basis", "gpu", "spec", "code_hash", "status")
+_TEXTS = ("basis", "gpu", "code_hash", "status", "run", "driver", "assembler", "cause", "stage", "same_code_as")
+_TIMES = ("time_ms", "first_ms", "floor_ms")
+_AMOUNTS = ("spread", "max_error", "flops", "bytes", "registers", "spill_bytes", "shared")
+_FLAGS = ("cold", "confirmed", "winner")
+# Far beyond any real figure, and narrow enough that no quotient of two overflows.
+_LEAST, _MOST = 1e-100, 1e100
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse)
+
+
+def sound_records(path: Path, on_damage: Callable[[int, str], None]) -> Iterator[Record]:
+    """Oldest first. `on_damage` is given the number of each other line and its fault. A newer format is refused."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, start=1):
+                try:
+                    record = _DECODER.decode(line.decode())
+                except (ValueError, RecursionError):
+                    if line.strip():
+                        on_damage(number, "it was cut off, or is not JSON")
+                    continue
+                version = record.get("format") if isinstance(record, dict) else None
+                if type(version) is not int or version < 1:
+                    on_damage(number, "it has no format number")
+                elif version > RECORD_FORMAT:
+                    reads = f"this ptxgen reads up to {RECORD_FORMAT}; upgrade ptxgen"
+                    raise InputError(f"{path}:{number}: the record has format {version}, and {reads}")
+                elif fault := _fault(record) or _spec_fault(record["spec"]):
+                    on_damage(number, fault)
+                else:
+                    yield record
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+
+
+def _fault(record: Record) -> str | None:
+    get = record.get
+    for key in _REQUIRED:
+        if get(key) is None:
+            return f"it has no {key}"
+    for key in _TEXTS:
+        if (value := get(key)) is not None and type(value) is not str:
+            return f"its {key} is not text"
+    for key in _TIMES + _AMOUNTS:
+        if (value := get(key)) is not None and not (type(value) in (int, float) and 0 <= value < _MOST):
+            return f"its {key} is not a finite number of 0 or more"
+    for key in _TIMES:
+        if (value := get(key)) and value < _LEAST:
+            return f"its {key} is too small to be a time"
+    for key in _FLAGS:
+        if (value := get(key)) is not None and type(value) is not bool:
+            return f"its {key} is neither true nor false"
+    if record["basis"] not in ("measured", "estimated"):
+        return "its basis is neither measured nor estimated"
+    if record["status"] not in PASSING + FAILING:
+        return f"its status is none of {', '.join(PASSING + FAILING)}"
+    return None
+
+
+def _spec_fault(spec: object) -> str | None:
+    if not isinstance(spec, dict):
+        return "its spec is not a mapping"
+    for key, kind in (("name", str), ("op", str), ("target", str), ("shape", dict), ("kernel", dict)):
+        if type(spec.get(key)) is not kind:
+            return f"its spec has no usable {key}"
+    if not all(type(spec["shape"].get(size)) is int for size in "mnk"):
+        return "its shape lacks m, n or k"
+    return None
