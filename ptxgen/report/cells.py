@@ -1,8 +1,8 @@
 """What the page and the Markdown both say: rows for people, by heading, and the notes around them."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from ptxgen.report.results import Search, Source
 from ptxgen.report.trial import Trial
@@ -64,22 +64,39 @@ def search_notes(search: Search) -> list[str]:
 
 
 def winner_row(search: Search) -> Row:
-    problem = {"spec": clipped(search.name, 80), "shape": clipped(search.problem.shape), "problem": description(search)}
-    result = {"kernel": clipped(str(search.best.config)) if search.best else "", "result": search.standing}
-    counts = {"trials": f"{len(search.trials):,}", "failed": f"{len(search.failures):,}"}
-    return problem | _speeds(search.best, search.source) | result | counts
+    return (
+        {"spec": clipped(search.name, 80), "shape": clipped(search.problem.shape)}
+        | _speeds(search.best, search.source)
+        | {"result": search.standing, "trials": f"{len(search.trials):,}", "failed": f"{len(search.failures):,}"}
+        | {"problem": description(search), "kernel": clipped(str(search.best.config)) if search.best else ""}
+    )
 
 
-def trial_rows(search: Search, most: int) -> tuple[list[Row], str]:
-    """The `most` fastest and the first `most` failures, and a sentence on what that leaves out."""
-    passed = search.ranked[: len(search.trials) - len(search.failures)]
-    shown = [each for rank, each in enumerate(passed) if rank < most or each is search.best] + search.failures[:most]
+class TrialTable(NamedTuple):
+    caption: str
+    rows: list[Row]
+    of_failures: bool
+
+
+def trial_tables(search: Search, most: int) -> Iterator[TrialTable]:
+    """The `most` fastest trials, and the first `most` failures."""
+    passed, failures = [trial for trial in search.ranked if not trial.failed], search.failures
+    if fastest := [trial for rank, trial in enumerate(passed) if rank < most or trial is search.best]:
+        yield _trial_table(search, "Fastest first", fastest, len(passed))
+    if failures:
+        yield _trial_table(search, "Failures", failures[:most], len(failures))
+
+
+def _trial_table(search: Search, opening: str, shown: Sequence[Trial], total: int) -> TrialTable:
+    """For a narrower table, settings that all its rows share go in the caption."""
     keys = list(dict.fromkeys(key for trial in shown for key in trial.config.settings))
-    rows = [_trial_row(trial, search, keys) for trial in shown]
-    rest = len(search.trials) - len(shown)
-    failed = Counter(trial.status for trial in search.failures[most:])
-    causes = f" ({', '.join(f'{count:,} {status}' for status, count in failed.items())})" if failed else ""
-    return without_empty_columns(rows), f"Only in report.csv: {counted(rest, 'more trial')}{causes}." if rest else ""
+    varied = [key for key in keys if len({trial.config.settings.get(key) for trial in shown}) > 1]
+    same = " ".join(f"{key}={shown[0].config.settings[key]}" for key in keys if key not in varied)
+    caption = f"{opening}, with {clipped(same)}." if same else f"{opening}."
+    if total > len(shown):
+        caption += f" These are {len(shown)} of {total:,}; the others are in report.csv."
+    rows = without_empty_columns([_trial_row(trial, search, varied) for trial in shown])
+    return TrialTable(caption, rows, shown[0].failed)
 
 
 def without_empty_columns(rows: list[Row]) -> list[Row]:
@@ -96,7 +113,8 @@ def _trial_row(trial: Trial, search: Search, keys: Sequence[str]) -> Row:
         | _speeds(trial, search.source)
         | {heading: "" if size is None else f"{size:,.0f}" for heading, size in sizes.items()}
         | {"max error": "" if trial.max_error is None else f"{trial.max_error:.1e}"}
-        | {"status": _status(trial, search), "note": clipped(trial.cause or _remarks(trial, search.source))}
+        | {"status": search.standing if trial is search.best else trial.status, "cause": clipped(trial.cause or "")}
+        | {"note": "" if trial.failed else clipped(_remarks(trial, search.source))}
     )
 
 
@@ -109,10 +127,6 @@ def _speeds(trial: Trial | None, source: Source) -> Row:
     share = "" if trial.roofline_share is None else f"{figure(100 * trial.roofline_share, 2)}%"
     texts = figure(trial.time_ms, 4), spread, figure(trial.tflops), figure(trial.gb_per_s), share
     return dict(zip(headings, texts, strict=True))
-
-
-def _status(trial: Trial, search: Search) -> str:
-    return search.standing if trial is search.best else trial.status
 
 
 def _remarks(trial: Trial, source: Source) -> str:

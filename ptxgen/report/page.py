@@ -11,7 +11,7 @@ from ptxgen.report.style import STYLE
 HTML_OPENING = f"<!doctype html>\n<!-- {cells.SIGNATURE} -->\n"
 LISTED, DETAILED = 500, 60  # shapes: in the winners' tables, and with plots and a table of their own
 _UNFOLDED, _TRIALS, _REASONS = 3, 15, 20
-_WORDY = ("spec", "shape", "problem", "kernel", "result", "family", "status", "note")
+_WORDY = ("spec", "shape", "problem", "kernel", "result", "family", "status", "cause", "note")
 
 
 def page(results: Results) -> str:
@@ -27,9 +27,9 @@ def page(results: Results) -> str:
     listed = results.searches[:LISTED]
     groups, palette, first = cells.by_source(listed), plots.Palette(listed), 1
     if len(groups) > 1:
-        contents = add(body, "ul")
+        contents = add(body, "nav")
         for index, (source, _) in enumerate(groups):
-            add(add(contents, "li"), "a", cells.clipped(str(source)), href=f"#source-{index}")
+            add(contents, "a", cells.clipped(str(source)), href=f"#source-{index}")
     for index, (source, searches) in enumerate(groups):
         section, numbered = add(body, "section", id=f"source-{index}"), list(enumerate(searches, start=first))
         add(section, "h2", cells.clipped(str(source)), source.basis)
@@ -81,12 +81,11 @@ def _details(parent: Element, number: int, search: Search, palette: plots.Palett
         drawn = plots.SearchPlots(search, palette)
         drawn.progress(details)
         drawn.effects(details)
-    rows, rest = cells.trial_rows(search, _TRIALS)
-    failed = {str(trial.place) for trial in search.failures}
-    for row, line in zip(rows, _table(details, rows), strict=True):
-        if row["status"] == search.standing or row["trial"] in failed:
-            line.set("class", "failed" if row["trial"] in failed else "leader")
-    _remark(details, rest)
+    for table in cells.trial_tables(search, _TRIALS):
+        add(details, "p", table.caption, "caption")
+        for row, line in zip(table.rows, _table(details, table.rows), strict=True):
+            if table.of_failures or row["status"] == search.standing:
+                line.set("class", "failed" if table.of_failures else "leader")
 
 
 def _table(parent: Element, rows: Sequence[cells.Row]) -> Element:

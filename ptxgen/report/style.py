@@ -18,31 +18,34 @@ STYLE = f"""
   :root {{ --paper: #14171c; --ink: #e4e7ec; --quiet: #9ba3b1; --rule: #2d333d; --tint: #1e232b; --link: #7db8f7;
     --bad: #ff8080 }}
 }}
-body {{ max-width: 1280px; margin: 0 auto; padding: 16px 16px 48px; background: var(--paper); color: var(--ink);
+body {{ max-width: 1400px; margin: 0 auto; padding: 16px 16px 48px; background: var(--paper); color: var(--ink);
   font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere }}
 h1 {{ margin: 0; font-size: 24px }}
-h2 {{ margin: 32px 0 8px; padding: 6px 10px; font-size: 18px; background: var(--tint); border-left: 4px solid }}
+h2 {{ margin: 24px 0 8px; padding: 6px 10px; font-size: 18px; background: var(--tint); border-left: 4px solid }}
 h2.measured {{ border-color: var(--measured) }}
 h2.estimated {{ border-color: var(--estimated) }}
 h4 {{ margin: 16px 0 0; font-size: 14px }}
 p, ul {{ margin: 4px 0 8px }}
 a {{ color: var(--link) }}
+nav {{ display: flex; flex-wrap: wrap; gap: 2px 20px }}
 .quiet, .legend {{ color: var(--quiet) }}
-.skipped, tr.failed td.status, tr.failed td.note {{ color: var(--bad) }}
+.skipped, tr.failed td.status, td.cause {{ color: var(--bad) }}
 details {{ border-top: 1px solid var(--rule) }}
 details[open] {{ padding-bottom: 16px }}
 summary {{ padding: 8px 0; cursor: pointer }}
 summary span {{ margin-left: 10px }}
 
-.scroll {{ margin: 12px 0; overflow-x: auto }}
+.caption {{ margin: 14px 0 0 }}
+.scroll {{ margin: 4px 0 12px; overflow-x: auto }}
 table {{ width: 100%; border-collapse: collapse; font-size: 12.5px; font-variant-numeric: tabular-nums }}
 th, td {{ padding: 3px 6px; text-align: right; vertical-align: top; overflow-wrap: normal }}
 th {{ color: var(--quiet); font-weight: 600; vertical-align: bottom; border-bottom: 1px solid var(--quiet) }}
 td {{ white-space: nowrap; border-bottom: 1px solid var(--rule) }}
-.spec, .shape, .problem, .kernel, .result, .family, .status, .note {{ text-align: left }}
+.spec, .shape, .problem, .kernel, .result, .family, .status, .cause, .note {{ text-align: left }}
 td.spec, td.shape {{ white-space: normal }}
-td.problem, td.kernel, td.note {{ min-width: 170px; white-space: normal; overflow-wrap: anywhere; color: var(--quiet) }}
-td.kernel, td.note {{ min-width: 260px }}
+td.problem, td.kernel, td.cause, td.note {{ min-width: 190px; white-space: normal; overflow-wrap: anywhere }}
+td.problem, td.kernel, td.note {{ color: var(--quiet) }}
+td.kernel, td.cause {{ min-width: 280px }}
 tr.leader {{ background: var(--tint); font-weight: 600 }}
 tr.leader td.note {{ font-weight: 400 }}
 

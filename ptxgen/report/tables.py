@@ -61,9 +61,10 @@ def markdown(results: Results) -> str:
         blocks += [f"## {markdown_text(cells.clipped(str(source)))}", " ".join(cells.source_notes(source, searches))]
         blocks.append(_table(cells.without_empty_columns([cells.winner_row(search) for search in searches])))
         for search in searches:
-            rows, rest = cells.trial_rows(search, _MARKDOWN_TRIALS)
             about = [f"{cells.clipped(str(source))}: {cells.description(search)}.", *cells.search_notes(search)]
-            blocks += [f"### {markdown_text(cells.title(search))}", markdown_text(" ".join(about)), _table(rows), rest]
+            blocks += [f"### {markdown_text(cells.title(search))}", markdown_text(" ".join(about))]
+            for table in cells.trial_tables(search, _MARKDOWN_TRIALS):
+                blocks += [markdown_text(table.caption), _table(table.rows)]
     return MARKDOWN_OPENING + "\n\n".join(filter(None, blocks)) + "\n"
 
 
