@@ -13,7 +13,8 @@ from ptxgen.report.markup import add
 Point = tuple[float, float]
 
 _GRID = 1000  # of the paths' coordinates across the area
-_CROWD = 400  # dots, beyond which those that would cover one another are drawn once
+_CELLS = 80  # across the area, in a crowded plot
+_DEEP = 6  # rows of cells that scattered dots may fill before they are a crowd
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,10 @@ class Chart:
         add(self._paths, "path", css=css, d="M" + "L".join(dict.fromkeys(map(self._coordinates, points))))
 
     def dots(self, points: list[Point], css: str) -> None:
-        """One path of strokes with no length, whose round ends are the dots."""
-        if len(points) > _CROWD:
-            rows = self._height / 4
-            points = list({(round(x * 125), round(y * rows)): (x, y) for x, y in points}.values())
+        """One path of strokes with no length, whose round ends are the dots. A crowd is thinned to one dot a cell."""
+        if len(points) > _CELLS * min(_DEEP, len({y for _, y in points})):
+            rows = self._height / 6
+            points = list({(round(x * _CELLS), round(y * rows)): (x, y) for x, y in points}.values())
         if points:
             add(self._paths, "path", css=f"dot {css}", d="".join(f"M{self._coordinates(at)}h.01" for at in points))
 

@@ -9,7 +9,7 @@ from ptxgen.report.results import Results, Search
 from ptxgen.report.style import STYLE
 
 HTML_OPENING = f"<!doctype html>\n<!-- {cells.SIGNATURE} -->\n"
-LISTED, DETAILED = 500, 60  # shapes: in the winners' tables, and with plots and a table of their own
+LISTED, DETAILED = 500, 40  # shapes: in the winners' tables, and with plots and a table of their own
 _UNFOLDED, _TRIALS, _REASONS = 3, 15, 20
 _WORDY = ("spec", "shape", "problem", "kernel", "result", "family", "status", "cause", "note")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ptxgen.documents import Document
 from ptxgen.documents.explain import schema_mistakes
-from ptxgen.kernels import families_of
+from ptxgen.kernels import Candidate, families_of
 from ptxgen.kernels.family import setting_text
 from ptxgen.kernels.gpus import typical_gpu
 from ptxgen.ops import Op, Shape
@@ -49,9 +49,7 @@ class Problem:
         op, shape = self._read
         if (family := families_of(op.name).get(family_name)) is None:
             return None
-        tensor_rate = (gpu.wgmma_rate if target.has("wgmma") else gpu.mma_rate) * 2 // op.a_dtype.size
-        peak = gpu.sms * gpu.clock * (tensor_rate if family.tensor_core else gpu.fma_rate)
-        return max(shape.flops / peak, op.bytes_moved(shape) / gpu.bandwidth) * 1e3
+        return 1e3 * max(Candidate(op, family, None, target).roofline(shape, gpu))  # no setting moves the roofline
 
     @cached_property
     def _read(self) -> tuple[Op, Shape] | None:

@@ -14,9 +14,10 @@ PASSING = ("verified", "unverified")
 FAILING = ("wrong", "refused", "crashed", "hung")
 
 _REQUIRED = ("basis", "gpu", "spec", "code_hash", "status")
-_TEXTS = ("basis", "gpu", "code_hash", "status", "run", "driver", "assembler", "cause", "stage", "same_code_as")
-_TIMES = ("time_ms", "first_ms", "floor_ms")
-_AMOUNTS = ("spread", "max_error", "flops", "bytes", "registers", "spill_bytes", "shared")
+_TEXTS = ("gpu", "code_hash", "launch_hash", "run", "driver", "assembler", "cause", "stage", "same_code_as")
+_PLOTTED = ("time_ms", "first_ms", "floor_ms", "flops", "bytes")
+_NUMBERS = (*_PLOTTED, "spread", "max_error", "registers", "spill_bytes", "shared")
+_NUMERIC = (int, float)
 _FLAGS = ("cold", "confirmed", "winner")
 # Far beyond any real figure, and narrow enough that no quotient of two overflows.
 _LEAST, _MOST = 1e-100, 1e100
@@ -62,12 +63,12 @@ def _fault(record: Record) -> str | None:
     for key in _TEXTS:
         if (value := get(key)) is not None and type(value) is not str:
             return f"its {key} is not text"
-    for key in _TIMES + _AMOUNTS:
-        if (value := get(key)) is not None and not (type(value) in (int, float) and 0 <= value < _MOST):
+    for key in _NUMBERS:
+        if (value := get(key)) is not None and not (type(value) in _NUMERIC and 0 <= value < _MOST):
             return f"its {key} is not a finite number of 0 or more"
-    for key in _TIMES:
+    for key in _PLOTTED:
         if (value := get(key)) and value < _LEAST:
-            return f"its {key} is too small to be a time"
+            return f"its {key} is too small to be real"
     for key in _FLAGS:
         if (value := get(key)) is not None and type(value) is not bool:
             return f"its {key} is neither true nor false"

@@ -10,7 +10,7 @@ from ptxgen.tune.tables import csv_rows, markdown_rows
 CSV_FORMAT = 1
 CSV_OPENING = "format,basis,gpu,spec,op,target,shape,options,"
 MARKDOWN_OPENING = f"<!-- {cells.SIGNATURE} -->\n"
-_MARKDOWN_TRIALS = 50
+_MARKDOWN_TRIALS, _MARKDOWN_SHAPES = 50, 250  # the shapes are those of one source with tables of their own
 
 
 def csv_text(results: Results) -> str:
@@ -60,7 +60,9 @@ def markdown(results: Results) -> str:
     for source, searches in cells.by_source(results.searches):
         blocks += [f"## {markdown_text(cells.clipped(str(source)))}", " ".join(cells.source_notes(source, searches))]
         blocks.append(_table(cells.without_empty_columns([cells.winner_row(search) for search in searches])))
-        for search in searches:
+        if len(searches) > _MARKDOWN_SHAPES:
+            blocks.append(f"The trials of the first {_MARKDOWN_SHAPES} shapes follow; the others are in report.csv.")
+        for search in searches[:_MARKDOWN_SHAPES]:
             about = [f"{cells.clipped(str(source))}: {cells.description(search)}.", *cells.search_notes(search)]
             blocks += [f"### {markdown_text(cells.title(search))}", markdown_text(" ".join(about))]
             for table in cells.trial_tables(search, _MARKDOWN_TRIALS):

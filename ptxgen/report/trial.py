@@ -54,6 +54,7 @@ class Trial:
     spill_bytes: int | None
     shared: int | None
     code_hash: str
+    launch_hash: str | None
     driver: str | None
     assembler: str | None
     run: str | None
@@ -85,15 +86,16 @@ class Trial:
             spill_bytes=get("spill_bytes"),
             shared=get("shared"),
             code_hash=record["code_hash"],
+            launch_hash=get("launch_hash"),
             driver=get("driver"),
             assembler=get("assembler"),
             run=get("run"),
         )
 
     @property
-    def version(self) -> tuple[str, str | None, str | None]:
+    def version(self) -> tuple[str | None, ...]:
         """A result of one version says nothing of another."""
-        return self.code_hash, self.driver, self.assembler
+        return self.code_hash, self.launch_hash, self.driver, self.assembler
 
     @property
     def failed(self) -> bool:

@@ -20,16 +20,16 @@ def contents(folder):
 def test_a_real_tuning_is_reported_and_left_as_it_was(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PTXGEN_PTXAS", "none")
-    spec = "op: gemm\nshape: {m: 32, n: 32, k: 64}\ntune: {stages: [2, 3]}\n"
-    spec += "kernel: {family: mma, tile: [32, 32, 32], warps: [1, 1], splits: 1}"
-    assert ptxgen("tune", write_spec(tmp_path, spec), "--device", "emulator", "--budget", 2).exit_code == 0
+    spec = "op: gemm\nshape: {m: 32, n: 32, k: 64}\n"
+    spec += "kernel: {family: mma, tile: [32, 32, 32], warps: [1, 1], stages: 2, splits: 1, band: 1}"
+    assert ptxgen("tune", write_spec(tmp_path, spec), "--device", "emulator", "--budget", 1).exit_code == 0
     before, done = contents(tmp_path), ptxgen("report")
     assert done.exit_code == 0
     assert "Estimates for A100 80GB, not measured" in done.stdout
     assert before.items() <= contents(tmp_path).items()
     (shape,), (winner,) = report("results")["shapes"], tmp_path.glob("results/*/*/winner-*.yaml")
     assert shape["best"]["config"] == yaml.safe_load(winner.read_text())["kernel"]
-    assert (shape["basis"], shape["trials"]) == ("estimated", 2)
+    assert (shape["basis"], shape["trials"], shape["best"]["winner"]) == ("estimated", 1, True)
     assert 0 < shape["best"]["roofline_share"] < 1
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptxgen.report import page
+from ptxgen.report import page, tables
 from ptxgen.report.chart import Axis
 from tests.report.records import csv_of, page_of, record, report, store
 
@@ -119,10 +119,14 @@ def test_a_long_search_says_what_it_leaves_to_the_csv(tmp_path):
 def test_many_shapes_are_listed_or_left_to_the_csv(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "LISTED", 45)
     monkeypatch.setattr(page, "DETAILED", 4)
+    monkeypatch.setattr(tables, "_MARKDOWN_SHAPES", 3)
     root = page_for(tmp_path, *(record(m=m) for m in range(1, 51)))
     assert (len(root.all("details")), len(root.all("tbody")[0].all("tr")), len(csv_of(tmp_path))) == (4, 45, 50)
     assert "the trials of the first 4 shapes and the best of the first 45" in root.text
     assert "The plots have the first 40 of 45 shapes" in root.text
+    text = (tmp_path / "report.md").read_text()
+    assert (text.count("| demo |"), text.count("### demo")) == (50, 3)
+    assert "The trials of the first 3 shapes follow" in text
 
 
 @given(st.floats(1e-200, 1e200), st.integers(4, 8))

@@ -31,7 +31,7 @@ def test_the_order_of_keys_does_not_make_another_trial(tmp_path):
     assert [each.time_ms for each in search_of(tmp_path, record(), again).trials] == [2.0]
 
 
-@pytest.mark.parametrize("key", ["code_hash", "driver", "assembler"])
+@pytest.mark.parametrize("key", ["code_hash", "launch_hash", "driver", "assembler"])
 def test_a_newer_version_makes_a_trial_stale_even_a_winner(tmp_path, key):
     search = search_of(tmp_path, record(2, 0.1, winner=True), record(3, 2.0), record(2, 3.0, **{key: "new"}))
     assert [(stages(each), each.time_ms) for each in search.trials] == [(3, 2.0), (2, 3.0)]
