@@ -61,6 +61,13 @@ def synthetic_records(shapes: int, records: int = RECORDS) -> Iterator[dict[str,
             }
 
 
+def parse_lines(path: Path) -> None:
+    """The least that loading can cost."""
+    with path.open("rb") as file:
+        for line in file:
+            json.loads(line)
+
+
 def browser_seconds(browser: str, page: Path) -> float:
     """Wall time to start, draw the page and end."""
     quiet = ["--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -76,15 +83,12 @@ def rows() -> Iterator[tuple[str, str, str]]:
     for shapes in SHAPES:
         with tempfile.TemporaryDirectory() as name:
             folder, over = Path(name), f"{RECORDS:,} records, {RECORDS // shapes:,} to a shape"
-            with (folder / "trials.jsonl").open("w") as file:
+            with (path := folder / "trials.jsonl").open("w") as file:
                 file.writelines(f"{json.dumps(record)}\n" for record in synthetic_records(shapes))
-            loading = seconds(partial(load_results, folder), runs=1)
+            parsing, loading = seconds(partial(parse_lines, path), 2), seconds(partial(load_results, folder), 2)
+            yield f"`ptxgen report`, loading {over}", "5 s", f"{loading:.1f} s; parsing the JSON takes {parsing:.1f} s"
             writing = seconds(partial(write_report, load_results(folder), folder), runs=1)
-            yield (
-                f"`ptxgen report`, loading and then writing: {over}",
-                "5 s to load",
-                f"{loading:.1f} s, {writing:.1f} s",
-            )
+            yield f"writing the three files: {over}", "", f"{writing:.1f} s"
             page = folder / "report.html"
             result = f"{page.stat().st_size / 1e6:.2f} MB"
             if browser := shutil.which("chromium"):

@@ -105,12 +105,12 @@ class _Ledger:
 
     def __init__(self, source: Source, problem: Problem) -> None:
         self.source, self.problem = source, problem
-        self._latest: dict[tuple[str, object], Trial] = {}  # in the order of their first lines
-        self._current: dict[str, object] = {}  # the version of each configuration's latest line
-        self._winners: dict[tuple[str, object], None] = {}  # oldest first
+        self._latest: dict[tuple[Config, object], Trial] = {}  # in the order of their first lines
+        self._current: dict[Config, object] = {}  # the version of each configuration's latest line
+        self._winners: dict[tuple[Config, object], None] = {}  # oldest first
 
     def add(self, trial: Trial, winner: bool) -> None:
-        key = trial.config.key, trial.version
+        key = trial.config, trial.version
         self._latest[key], self._current[key[0]] = trial, key[1]
         if winner or trial.failed:
             self._winners.pop(key, None)
@@ -127,21 +127,18 @@ class _Ledger:
 
 def _read(path: Path) -> tuple[list[Search], list[str]]:
     ledgers: dict[tuple[Source, str], _Ledger] = {}
-    # Keyed by their text as it comes, so that the slower form with sorted keys is made once for each.
-    problems: dict[str, str] = {}
     configs: dict[str, Config] = {}
     damage: list[str] = []
+    ledger = None
     for record in sound_records(path, lambda number, fault: damage.append(f"{path}:{number}: left out: {fault}")):
-        spec, source = record["spec"], Source(record["basis"], record["gpu"])
+        spec, source = record["spec"], (record["basis"], record["gpu"])
         kernel = spec.pop("kernel")
-        if (spec_text := repr(spec)) not in problems:
-            problems[spec_text] = json.dumps(spec, sort_keys=True)
-        if (kernel_text := repr(kernel)) not in configs:
-            configs[kernel_text] = Config(kernel)
-        if (key := (source, problems[spec_text])) not in ledgers:
-            ledgers[key] = _Ledger(source, Problem(spec))
-        ledger = ledgers[key]
-        ledger.add(Trial.of(record, configs[kernel_text], ledger.problem), bool(record.get("winner")))
+        if ledger is None or ledger.source != source or ledger.problem.spec != spec:  # most lines go on with a search
+            key = Source(*source), json.dumps(spec, sort_keys=True)
+            ledger = ledgers.setdefault(key, _Ledger(key[0], Problem(spec)))
+        if (settings := repr(sorted(kernel.items()))) not in configs:
+            configs[settings] = Config(kernel)
+        ledger.add(Trial.of(record, configs[settings], ledger.problem), bool(record.get("winner")))
     if (more := len(damage) - _NAMED_LINES) > 0:
         damage[_NAMED_LINES:] = [f"{path}: damaged lines left out beyond those: {more:,}"]
-    return [ledger.search() for ledger in ledgers.values()], damage
+    return [each.search() for each in ledgers.values()], damage

@@ -10,23 +10,15 @@ from ptxgen.report.problem import Problem
 from ptxgen.report.records import FAILING, Record
 
 
-@dataclass(frozen=True)
 class Config:
-    """A spec's `kernel` section. Trials of many problems share one."""
+    """A spec's `kernel` section. Trials of many problems share one, so it is compared by identity."""
 
-    kernel: Mapping[str, Any]
+    def __init__(self, kernel: Mapping[str, Any]) -> None:
+        self.kernel, self.family = kernel, setting_text(kernel.get("family", ""))
 
     @cached_property
     def settings(self) -> dict[str, str]:
         return {key: setting_text(value) for key, value in self.kernel.items()}
-
-    @cached_property
-    def key(self) -> str:
-        return repr(sorted(self.settings.items()))
-
-    @property
-    def family(self) -> str:
-        return self.settings.get("family", "")
 
     def __str__(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.settings.items())
