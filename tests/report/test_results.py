@@ -100,10 +100,13 @@ def test_an_early_estimate_gets_the_roofline_that_inspect_shows(tmp_path, monkey
     assert best.floor_ms == pytest.approx(roofline.floor_ms)
 
 
-def test_the_work_of_another_op_is_derived_too(tmp_path):
+def test_the_work_of_other_ops_is_derived_too(tmp_path):
     problem = {"op": "grouped_gemm", "dtypes": "bf16", "shape": {"m": 1000, "n": 1000, "k": 1000, "experts": 4}}
     best = search_of(tmp_path, record(problem=problem)).best
     assert (best.tflops, best.gb_per_s) == (2.0, 12.004)  # four matrices of b, and the ids
+    problem = {"op": "q4k_gemv", "shape": {"m": 1, "n": 1000, "k": 256}}
+    best = search_of(tmp_path, record(problem=problem)).best
+    assert (best.flops, best.bytes) == (512_000, 144 * 1000 + 4 * 256 + 4 * 1000)
 
 
 @pytest.mark.parametrize("problem", [{"op": "conv"}, GEMM | {"dtypes": "f8"}, GEMM | {"novel": [1]}])
