@@ -1,5 +1,9 @@
-"""Files as a release wrote them. They must open for ever, so they are never regenerated: a new format adds a folder."""
+"""Files as a release wrote them. They must open for ever, so they are never regenerated: a new format adds a folder.
 
+A folder is named for its manifest's format.
+"""
+
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -7,34 +11,45 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpucheck.archive import Archive
+from ptxgen.bench import tables
+from ptxgen.bench.contest import RECORD_FORMAT
 from ptxgen.emulator import Emulator
 from ptxgen.launchfile import load_launch_file
 from ptxgen.plan.arrays import npy_dtype
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.plan.placement import Layout
+from ptxgen.report import load_results
 from ptxgen.spec import Spec, load_spec
 from ptxgen.tune.store import read_records
 from ptxgen.verify import Problem
 from tests.support import assert_right
 
-pytestmark = pytest.mark.parametrize(
-    "folder", sorted(Path(__file__).parent.glob("format-*")), ids=lambda path: path.name
-)
+
+def each(argument, pattern, but=None):
+    paths = sorted(path for path in Path(__file__).parent.glob(pattern) if path.name != but)
+    assert paths
+    return pytest.mark.parametrize(argument, paths, ids=lambda path: f"{path.parent.name}/{path.name}")
 
 
-@pytest.mark.parametrize("name", ["spec.yaml", "winner.yaml"])
-def test_a_spec_still_gives_a_right_kernel_with_its_settings(folder, name):
-    spec = load_spec(folder / name, check=Spec.choose)
+each_folder = each("folder", "format-*")
+
+
+@each("path", "format-*/*.yaml", but="launch.yaml")
+def test_a_spec_still_gives_a_right_kernel_with_its_settings(path):
+    spec = load_spec(path, check=Spec.choose)
     assert spec.choose().settings().items() >= spec.kernel.items()
     assert_right(Emulator(), spec.choose(), spec.shapes[0])
 
 
+@each_folder
 def test_a_manifest_still_launches_its_ptx(folder):
     spec, ptx = load_spec(folder / "spec.yaml"), (folder / "kernel.ptx").read_text()
     plan = read_manifest(json.loads((folder / "kernel.manifest.json").read_text()), ptx)
     assert [Problem(spec.op, shape).check(Emulator(), plan, ptx).problems for shape in spec.shapes] == [[], []]
 
 
+@each_folder
 def test_a_launch_file_still_runs(folder, tmp_path):
     spec = load_spec(folder / "spec.yaml")
     shape = spec.shapes[1]
@@ -47,9 +62,23 @@ def test_a_launch_file_still_runs(folder, tmp_path):
     assert (outcome.findings, outcome.outputs["c"][0]) == ([], 0.5 * 8 + 2 + 1)
 
 
+@each_folder
 def test_every_record_still_opens_whole(folder):
     lines = (folder / "trials.jsonl").read_text().splitlines()
     records = read_records(folder / "trials.jsonl")
-    assert [record.items() >= json.loads(line).items() for record, line in zip(records, lines, strict=True)] == [
-        True
-    ] * 4
+    assert len(records) == len(lines) >= 4
+    assert all(record.items() >= json.loads(line).items() for record, line in zip(records, lines, strict=True))
+    results = load_results(folder)
+    assert (len(results.searches), results.skipped) == (2, [])
+
+
+@each("path", "format-*/gpu-check.zip")
+def test_an_archive_and_its_benchmark_records_still_open(path, tmp_path):
+    """Its times are the stand-in driver's."""
+    archive = Archive.read(path)
+    assert [task["status"] for task in archive.tasks.values()] == ["hung", "passed"]
+    (records := tmp_path / "records.jsonl").write_bytes(archive.files["results/bench-Stand-in_H100/records.jsonl"])
+    (record,) = read_records(records, RECORD_FORMAT)
+    assert tables.is_sound(record)
+    ratios = {row["peer"]: row["ratio"] for row in csv.DictReader(tables.csv_table([record]).splitlines())}
+    assert float(ratios["cuBLASLt"]) == pytest.approx(1.029, abs=5e-4)
