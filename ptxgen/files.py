@@ -63,6 +63,8 @@ def file_stem(name: str) -> str:
 
 def printable(text: str) -> str:
     """Control characters written out, so that a user's text cannot break a line or steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

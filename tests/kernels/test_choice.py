@@ -32,7 +32,7 @@ SCALAR = {"naive", "tiled", "tiled_unrolled", "regtile"}
         (f32, "sm_80", {"tile": [8]}, {"tiled", "tiled_unrolled"}),
         (f32, "sm_80", {"tile": [8, (64, 64, 8)]}, {"tiled", "tiled_unrolled", "regtile"}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_the_families_that_compete(dtype, target, axes, families):
     assert {each.family.name for each in candidates(Gemm(dtype, dtype, f32), get_target(target), axes)} == families
