@@ -16,7 +16,9 @@ demo: $(VENV)/.ptxgen
 	$(BIN)/ptxgen verify $(SPEC)
 	$(BIN)/ptxgen tune $(SPEC)
 
+# Compiled first, since the tests start hundreds of processes and Python may have been told to cache nothing.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q ptxgen gpucheck tests
 	PTXGEN_OLD_BINDINGS=$(abspath $(OLD_BINDINGS)) $(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev

@@ -4,6 +4,7 @@ A crashed kernel ruins its process's CUDA context, and a hung one can be stopped
 and their results travel by pickle, so a job is a module's function or a `partial` of one.
 """
 
+import gc
 import math
 import multiprocessing
 import os
@@ -194,6 +195,7 @@ def _serve(parent: Connection, setup: Callable[[], Any], check: Callable[[Any], 
     global _parent
     _parent = parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    gc.set_threshold(100_000)  # as in the command line's own process
     os.dup2(2, 1)  # standard output is for the parent's results
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:

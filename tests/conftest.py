@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Test workers already take a core each.
@@ -12,6 +13,7 @@ from ptxgen.errors import DeviceError
 from ptxgen.ptx.tools import find_tool
 from tests.support import need
 
+gc.set_threshold(100_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

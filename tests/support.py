@@ -71,17 +71,18 @@ def output_of(device, candidate, problem):
     return outcome.outputs["c"]
 
 
-def assert_right(device, candidate, shape, op=None, plan=None, sms=None):
+def assert_right(device, candidate, shape, op=None, plan=None, sms=None, ptx=None):
     skip_unless_it_runs(device, candidate.target)
     plan = plan or candidate.plan()
-    verdict = Problem(op or candidate.op, shape, sms=sms).check(device, plan, plan.ptx())
+    verdict = Problem(op or candidate.op, shape, sms=sms).check(device, plan, ptx or plan.ptx())
     assert verdict.ok, f"{candidate} on {shape}: {verdict.problems}"
 
 
 def assert_right_on_awkward_shapes(device, candidate):
     plan = candidate.plan()
+    ptx = plan.ptx()
     for case in awkward_cases(candidate.op, candidate.outline(), far=device.name == "emulator"):
-        assert_right(device, candidate, case.shape, case.op, plan, case.sms)
+        assert_right(device, candidate, case.shape, case.op, plan, case.sms, ptx)
 
 
 def ptxgen(*arguments):

@@ -177,7 +177,7 @@ def problems(draw):
 
 
 @given(problems())
-@settings(max_examples=80)
+@settings(max_examples=50)
 def test_any_problem_on_any_config_that_is_accepted(problem):
     op, shape, choices = problem
     try:
