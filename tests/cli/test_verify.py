@@ -3,6 +3,7 @@ import json
 import pytest
 
 from ptxgen.emulator import Emulator
+from ptxgen.spec import load_spec
 from tests.support import CONFIGS, SMALL_SPEC, assert_folder_passes, ptxgen, write_spec
 
 
@@ -19,8 +20,10 @@ def test_an_example_verifies_and_its_large_shapes_are_not_claimed(path):
     assert all(
         case["ok"] and case["spec"] == path.stem and case["max_error"] <= case["tolerance"] for case in report["cases"]
     )
-    assert report["skipped"]
-    assert not [case for case in report["cases"] if case["shape"] in [each["shape"] for each in report["skipped"]]]
+    ran, skipped = ([each["shape"] for each in report[key]] for key in ("cases", "skipped"))
+    for shape in load_spec(path).shapes:
+        assert (shape.to_dict() in ran) != (shape.to_dict() in skipped)
+        assert shape.flops < 2**32 or shape.to_dict() in skipped
 
 
 def test_effort_decides_whether_the_specs_own_shape_runs(tmp_path):

@@ -140,7 +140,7 @@ def test_a_wrong_reference_is_caught_by_numpy(driver, monkeypatch):
 
 @with_stand_in
 def test_operands_longer_than_their_pattern_are_filled_to_the_end(driver, monkeypatch):
-    monkeypatch.setattr("ptxgen.bench.gemm.workload._PATTERN_SHAPE", GemmShape(3, 5, 7))
+    monkeypatch.setattr("ptxgen.bench.gemm.workload.PATTERN_SHAPE", GemmShape(3, 5, 7))
     track, _ = staged(driver, monkeypatch, Gemm(epilogue=Epilogue(alpha=1.25)), GemmShape(13, 12, 11, a_offset=1))
     assert (track.admit(0, Cublas(True))[0].problems, driver.findings) == ([], [])
 

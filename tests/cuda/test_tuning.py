@@ -111,7 +111,7 @@ def test_scratch_that_does_not_fit_costs_only_that_candidate(driver, monkeypatch
     assert [(each.candidate.config.splits, each.status) for each in tuning.standings[0].trials] == [
         (1, "verified"),
         (64, "refused"),
-    ]
+    ], [tuning.stopped, *(each.cause for each in tuning.standings[0].trials)]
 
 
 def test_the_command_survives_every_kind_of_fault_on_all_the_gpus_of_one_model(library, tmp_path):

@@ -149,3 +149,18 @@ def test_guided_comes_near_the_best_of_a_measured_space(gpu):
     (space,) = read_table(Path(os.environ["PTXGEN_TEST_DATA"], "tuning-spaces", f"sgemm-4096-{gpu}.csv.gz"))
     searches = (play(make_strategy("guided", space.points, None, seed), space.times, 100) for seed in range(3))
     assert statistics.mean(min(space.times) / min(space.times[i] for i in tried) for tried in searches) > 0.93
+
+
+def test_the_command_prints_the_best_beside_the_tables(tmp_path):
+    result = ptxgen("tune", "--replay", table(tmp_path), "--strategy", "Exhaustive")
+    assert result.stdout == "4 trials of t.csv: 1.25 ms, where the table's best is 1.25; side=16 order=columns\n"
+    assert json.loads(ptxgen("tune", "--replay", table(tmp_path), "--json").stdout)["share_of_best"] == 1
+    assert ptxgen("tune", "--replay", table(tmp_path, b"side,time_ms\n1,\n")).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "message"), [(["--strategy", "guidd"], "did you mean 'guided'"), (["spec.yaml"], "takes no spec")]
+)
+def test_the_command_refuses_options_that_make_no_sense(tmp_path, more, message):
+    result = ptxgen("tune", "--replay", table(tmp_path), *more)
+    assert (result.exit_code, message in result.stderr) == (2, True)

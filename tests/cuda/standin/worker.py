@@ -3,6 +3,7 @@
 The bindings bind to one driver library for the life of a process, and each version of them needs its own.
 """
 
+import gc
 import importlib
 import inspect
 import sys
@@ -37,6 +38,10 @@ def _run(module, name, arguments):
             test(driver=driver, **arguments, **extras)
     except BaseException:
         return "\n".join([*driver.crashes, traceback.format_exc()])
+    finally:
+        # What a test leaves behind frees its memory when collected, which must not be on the next test's driver.
+        gc.collect()
+        gc.freeze()
     return "\n".join(driver.crashes)
 
 
