@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from benchmarks import scaling, search
+from benchmarks import report, scaling, search
 from benchmarks.suite import DENSE
 from ptxgen.bench.q4k_gemv.suites import WORKLOADS as Q4K_WORKLOADS
 from ptxgen.dtypes import DType, bf16, f16, f32
@@ -169,7 +169,7 @@ def corpus() -> Iterator[Row]:
 
 
 def main(output: Path) -> None:
-    rows = [*machine_code(), *q4k(), *commands(), *corpus(), *search.rows(), *scaling.rows()]
+    rows = [*machine_code(), *q4k(), *commands(), *corpus(), *search.rows(), *report.rows(), *scaling.rows()]
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     lines = [
         "# Figures that need no GPU",
