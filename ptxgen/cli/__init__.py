@@ -44,4 +44,7 @@ def _options(
 def main() -> None:
     # Generating and parsing make many small objects and few cycles, so frequent collections would be wasted.
     gc.set_threshold(100_000)
-    app(prog_name="ptxgen")
+    try:
+        app(prog_name="ptxgen")
+    finally:
+        gc.freeze()  # the collections at exit would take an eighth of `emit`'s time
