@@ -13,9 +13,8 @@ from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import Options
 from gpucheck.summary import markdown_summary
 from ptxgen.bench import Bench, Suite
-from ptxgen.bench.tables import last_line
 from ptxgen.bench.track import Track
-from ptxgen.files import printable, write_files
+from ptxgen.files import last_line, printable, write_files
 from ptxgen.workers import JobError, Pool, Worker
 
 ARCHIVE, SUMMARY = "gpu-check.zip", "summary.md"

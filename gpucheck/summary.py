@@ -7,7 +7,7 @@ from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import STEPS
 from ptxgen.bench import Suite, ceilings, tables
 from ptxgen.bench.contest import Record
-from ptxgen.files import markdown_text
+from ptxgen.files import last_line, markdown_text
 from ptxgen.tune.tables import markdown_rows
 
 _TIMED = {"defaults": "untuned", "bench": "tuned"}
@@ -54,7 +54,7 @@ def markdown_summary(archive: Archive, suites: Sequence[Suite]) -> str:
     if failures := [task for task in archive.tasks.values() if task["status"] in FAILURES]:
         lines += ["", f"## Failures ({len(failures)})", ""]
         for task in failures[:_FAILURES_SHOWN]:
-            line = f"{task['step']}/{task['task']}: {task['status']}: {tables.last_line(task['cause'])}"
+            line = f"{task['step']}/{task['task']}: {task['status']}: {last_line(task['cause'])}"
             lines.append(f"- {markdown_text(line[:400])}")
     for step, kind in _TIMED.items():
         for suite in suites:

@@ -68,6 +68,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def last_line(cause: str | None) -> str:
+    """A traceback or a compiler's log ends on its point."""
+    return (cause or "").strip().rpartition("\n")[2]
+
+
 def markdown_text(text: str) -> str:
     """Escaped for a heading or a table's cell."""
     return re.sub(r"[\\`*\[\]<>|#&~!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))

@@ -21,6 +21,5 @@ def suite_of_spec(spec: Spec, machine: Machine) -> Suite:
         spec.search_space(shape, target)
         if not shape.outputs:
             raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be timed: its output is empty")])
-    axes = {key: [value] for key, value in spec.kernel.items()} | dict(spec.tune)
-    workloads = [op.WORKLOAD(spec.op.suited_to([shape]), shape, axes, spec.target) for shape in spec.shapes]
+    workloads = [op.WORKLOAD(spec.op.suited_to([shape]), shape, spec.axes, spec.target) for shape in spec.shapes]
     return Suite(f"spec-{spec.name}", workloads, op.PEERS)

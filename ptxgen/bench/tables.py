@@ -6,8 +6,8 @@ from typing import Any
 
 from ptxgen.bench.contest import Record
 from ptxgen.bench.suite import OURS, Suite
-from ptxgen.files import markdown_text
-from ptxgen.kernels.family import setting_text
+from ptxgen.files import last_line, markdown_text
+from ptxgen.kernels.family import settings_text
 from ptxgen.tune.tables import csv_rows, markdown_rows
 
 TABLE_FORMAT = 1
@@ -88,11 +88,6 @@ def setbacks(records: Sequence[Record]) -> list[str]:
     return [f"{line} ({on[0] if len(on) == 1 else f'{len(on)} shapes'})" for line, on in shapes.items()]
 
 
-def last_line(cause: str | None) -> str:
-    """A traceback or a compiler's log ends on its point."""
-    return (cause or "").strip().rpartition("\n")[2]
-
-
 def conditions(record: Mapping[str, Any]) -> str:
     return f"measured on {record['gpu']} ({record['driver']}), commit {record['commit'] or 'unknown'}"
 
@@ -138,7 +133,7 @@ def csv_table(records: Sequence[Record]) -> str:
 
 
 def _settings(facts: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={setting_text(value)}" for key, value in facts.get("settings", {}).items())
+    return settings_text(facts.get("settings", {}))
 
 
 def _figure(value: float | None, form: str) -> str:

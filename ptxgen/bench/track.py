@@ -23,8 +23,7 @@ class Track:
 
     def machine(self) -> Machine:
         gpu = self.gpu
-        driver = ", ".join(filter(None, [gpu.driver_version, self._monitor.driver_release]))
-        return Machine(gpu_model(gpu), gpu.capability, gpu.memory, driver)
+        return Machine(gpu_model(gpu), gpu.capability, gpu.memory, self._monitor.driver)
 
     def clear(self) -> None:
         self._graphs.clear()

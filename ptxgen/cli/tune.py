@@ -127,11 +127,11 @@ def _replay(table: Path, strategy: str, budget: int, seed: int, as_json: bool) -
 
 
 def _best_of(replayed: dict[str, Any]) -> str:
-    from ptxgen.kernels.family import setting_text
+    from ptxgen.kernels.family import settings_text
 
     if not (best := replayed["best"]):
         return "all of them failed"
-    settings = " ".join(f"{key}={setting_text(value)}" for key, value in best["config"].items())
+    settings = settings_text(best["config"])
     kind = " (estimates, not measured)" * (replayed.get("basis") == "estimated")
     return f"{best['time_ms']:.4g} ms, where the table's best is {replayed['table_best_ms']:.4g}{kind}; {settings}"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ptxgen.files import markdown_text
 from ptxgen.inspection.report import Entry, MainLoop, Report, Roofline
-from ptxgen.kernels.family import setting_text
+from ptxgen.kernels.family import settings_text
 from ptxgen.ops.op import shape_text
 from ptxgen.ptx.tools import ptxas_version
 
@@ -50,7 +50,7 @@ def markdown(reports: Sequence[Report]) -> str:
 
 
 def _settings(report: Report) -> str:
-    return " ".join(f"{key}={setting_text(value)}" for key, value in report.kernel.items())
+    return settings_text(report.kernel)
 
 
 def _density(loop: MainLoop) -> str:

@@ -104,7 +104,11 @@ class Candidate:
         return {"family": self.family.name, **values}
 
     def __str__(self) -> str:
-        return " ".join(f"{key}={setting_text(value)}" for key, value in self.settings().items())
+        return settings_text(self.settings())
+
+
+def settings_text(settings: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={setting_text(value)}" for key, value in settings.items())
 
 
 def setting_text(value: object) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 from ptxgen.errors import InputError
 from ptxgen.tune.store import RECORD_FORMAT
+from ptxgen.tune.trial import FAILING
 
 Record = dict[str, Any]
 
 PASSING = ("verified", "unverified")
-FAILING = ("wrong", "refused", "crashed", "hung")
 
 _REQUIRED = ("basis", "gpu", "spec", "code_hash", "status")
 _TEXTS = ("gpu", "code_hash", "launch_hash", "run", "driver", "assembler", "cause", "stage", "same_code_as")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ptxgen.kernels.family import setting_text
+from ptxgen.kernels.family import setting_text, settings_text
 from ptxgen.report.problem import Problem
-from ptxgen.report.records import FAILING, Record
+from ptxgen.report.records import Record
+from ptxgen.tune.trial import FAILING
 
 
 class Config:
@@ -21,7 +22,7 @@ class Config:
         return {key: setting_text(value) for key, value in self.kernel.items()}
 
     def __str__(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.settings.items())
+        return settings_text(self.kernel)
 
 
 @dataclass(slots=True)

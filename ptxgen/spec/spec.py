@@ -40,25 +40,25 @@ class Spec:
     def search_space(self, shape: Shape, target: Target) -> list[Candidate]:
         """The candidates for one shape, which may assume all that this shape allows."""
         with self._placing_refusals(tuning=True):
-            return candidates(self.op.suited_to([shape]), target, self._axes)
+            return candidates(self.op.suited_to([shape]), target, self.axes)
 
     def allows(self, candidate: Candidate) -> bool:
         """Whether it has, for each key under `kernel` or `tune`, a value that is given there."""
         settings, kind = candidate.settings(), "tensor_core" if candidate.family.tensor_core else "scalar"
         own = {key: [value] for key, value in settings.items()} | {"family": [settings["family"], kind, "auto"]}
-        return all(any(value in values for value in own.get(key, ())) for key, values in self._axes.items())
+        return all(any(value in values for value in own.get(key, ())) for key, values in self.axes.items())
 
     def unusable_values(self, target: Target) -> Iterator[str]:
         """For each value under `tune` that no candidate can have, why not."""
         for key, values in self.tune.items():
             for value in values:
                 try:
-                    candidates(self.op, target, self._axes | {key: [value]})
+                    candidates(self.op, target, self.axes | {key: [value]})
                 except ConfigError as refusal:
                     yield f"no candidate has {key} {setting_text(value)}: {refusal}"
 
     @property
-    def _axes(self) -> dict[str, list[Any]]:
+    def axes(self) -> dict[str, list[Any]]:
         return {key: [value] for key, value in self.kernel.items()} | dict(self.tune)
 
     @contextmanager

@@ -5,6 +5,7 @@ import os
 from typing import Any, Self, TypeVar
 
 from ptxgen.errors import DeviceError
+from ptxgen.files import last_line
 from ptxgen.tune.crew import Job, Lane
 from ptxgen.workers import Ending, JobError, OutOfTime, StartError
 
@@ -56,7 +57,7 @@ class _Actor:
             if self._closed:
                 raise OutOfTime from None
             self._stop()
-            cause = str(error).strip().rpartition("\n")[2]
+            cause = last_line(str(error))
             raise (JobError("crashed", f"its Ray worker was lost: {cause}") if placed else StartError(cause)) from None
         if ending == "result":
             result: T = value

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 from ptxgen.errors import InputError
 from ptxgen.files import printable, read_bytes
 from ptxgen.tune.tables import TABLE_FORMAT
+from ptxgen.tune.trial import FAILING
 
 MOST_BYTES = 32 * 2**20  # packed or unpacked
 MOST_ROWS = 250_000
@@ -25,7 +26,6 @@ _TIME = "time_ms"
 _PROBLEM = ("spec", "target", "basis", "gpu", "shape")
 _FIGURES = ("spread", "tflops", "gb_per_s", "registers", "spill_bytes", "shared_bytes", "max_error")
 _NOT_SETTINGS = {"format", *_PROBLEM, "winner", _TIME, *_FIGURES, "status", "cause"}
-_FAILED = ("wrong", "refused", "crashed", "hung")
 _WHOLE = r"[0-9]{1,18}"
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MOST_PLACES = 8  # of a list such as 128x128x32
@@ -72,7 +72,7 @@ def read_table(path: Path) -> list[Recording]:
         if (first := lines.setdefault((problem, values), line)) != line:
             raise InputError(f"{where}: the configuration repeats that of line {first}; keep one row for each")
         time = _time(where, row[_TIME])
-        problems.setdefault(problem, {})[values] = None if ours and row.get("status") in _FAILED else time
+        problems.setdefault(problem, {})[values] = None if ours and row.get("status") in FAILING else time
     if not problems:
         raise InputError(f"{path}: the table has a header but no rows")
     return [_recording(dict(problem), keys, times) for problem, times in problems.items()]

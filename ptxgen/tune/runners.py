@@ -110,8 +110,7 @@ class Timer(Runner):
         super().__init__(gpu)
         self._gpu, self._cleanup = gpu, ExitStack()
         self._staged: tuple[Op, Shape, int] | None = None
-        driver = ", ".join(filter(None, [gpu.driver_version, Monitor(gpu).driver_release]))
-        self._station = Station(source_hash(), gpu_model(gpu), gpu.capability, driver)
+        self._station = Station(source_hash(), gpu_model(gpu), gpu.capability, Monitor(gpu).driver)
 
     def station(self) -> Station:
         return self._station

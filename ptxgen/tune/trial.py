@@ -8,6 +8,7 @@ from ptxgen.ops import Shape
 
 # verified: right on every case that was run. refused: ptxas, the driver or the GPU would not take it.
 Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"]
+FAILING = ("wrong", "refused", "crashed", "hung")
 # screened: a clear loser, timed only briefly. final: timed again, in turns with the other finalists.
 Stage = Literal["screened", "timed", "final"]
 

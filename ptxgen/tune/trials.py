@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 
+from ptxgen.files import last_line
 from ptxgen.kernels import Candidate
 from ptxgen.ops import Op, Shape
 from ptxgen.plan.manifest import code_hash
@@ -142,4 +143,4 @@ class Trials:
 
 def _cause(error: JobError) -> str:
     """A fault of ptxgen's own comes as a traceback, which ends on its point."""
-    return f"ptxgen failed: {str(error).strip().rpartition(chr(10))[2]}" if error.ending == "failed" else str(error)
+    return f"ptxgen failed: {last_line(str(error))}" if error.ending == "failed" else str(error)

@@ -6,10 +6,12 @@ from ptxgen.kernels.gpus import Gpu
 from ptxgen.kernels.mma.config import MmaConfig
 from ptxgen.kernels.mma.resources import Resources, resources
 from ptxgen.kernels.parts.cost import (
+    BARRIER,
     L2_RATE,
     LAUNCH,
     MEMORY_LATENCY,
     SCHEDULERS,
+    SHARED_LATENCY,
     SHARED_RATE,
     STORE_RATE,
     helpers,
@@ -20,8 +22,6 @@ from ptxgen.kernels.parts.cost import (
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.plan import ceil_div
 from ptxgen.ptx.targets import Target
-
-_SHARED_LATENCY, _BARRIER = 33, 40  # clocks
 
 
 def outline(op: Gemm, config: MmaConfig) -> Outline:
@@ -66,7 +66,7 @@ def _block_clocks(op: Gemm, config: MmaConfig, needs: Resources, shape: GemmShap
     step = overlapped(tensor, shared, l2, warps * _instructions(op, config, needs) / SCHEDULERS)
 
     slices = depth // warp.mma_k(op.a_dtype)
-    waits: float = _BARRIER + (0 if config.prefetch else slices * _SHARED_LATENCY)
+    waits: float = BARRIER + (0 if config.prefetch else slices * SHARED_LATENCY)
     if needs.slow_copies:
         waits += MEMORY_LATENCY * (1 if config.stages == 1 else slices / 2)
     step_alone = max(step + waits, (MEMORY_LATENCY + step / 2) / max(1, config.stages - 1))

@@ -10,7 +10,7 @@ from ptxgen.plan.tensor import WIDEST_ACCESS
 LAUNCH, OVERLAPPED_LAUNCH = 2.5e-6, 1.5e-6  # seconds
 _STREAMING = 0.88  # of the data sheet's bandwidth
 # In clocks, or in bytes for each SM and clock.
-MEMORY_LATENCY = 700
+MEMORY_LATENCY, SHARED_LATENCY, BARRIER = 700, 33, 40
 SHARED_RATE, L2_RATE, STORE_RATE = 128, 44, 32
 SCHEDULERS = 4  # each with its own tensor core
 _IMPERFECT_OVERLAP = 0.15  # the share of the other units' time that adds to the busiest's

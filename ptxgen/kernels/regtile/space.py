@@ -6,10 +6,10 @@ from itertools import product
 from ptxgen.builder import warp
 from ptxgen.kernels.family import Axes, Outline
 from ptxgen.kernels.gpus import Gpu
-from ptxgen.kernels.parts.cost import SHARED_RATE
+from ptxgen.kernels.parts.cost import BARRIER, SHARED_LATENCY, SHARED_RATE
 from ptxgen.kernels.regtile.config import UNITS, VECTOR, RegtileConfig
 from ptxgen.kernels.regtile.resources import depths, needs, operand_tiles
-from ptxgen.kernels.simple.cost import BARRIER, SHARED_LATENCY, Step, seconds
+from ptxgen.kernels.simple.cost import Step, seconds
 from ptxgen.kernels.simple.ring import copies_of, steps_ahead, usual_stages
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ptx.targets import Target

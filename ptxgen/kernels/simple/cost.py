@@ -9,8 +9,6 @@ from ptxgen.kernels.parts import cost
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.plan import ceil_div
 
-BARRIER, SHARED_LATENCY = 40, 33  # clocks
-
 
 class Step(NamedTuple):
     """In clocks, for one block."""

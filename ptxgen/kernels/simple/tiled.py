@@ -9,9 +9,10 @@ from ptxgen.dtypes import f32, s32, u64
 from ptxgen.errors import ConfigError
 from ptxgen.kernels.family import Axes, Family, Outline, option
 from ptxgen.kernels.gpus import Gpu
+from ptxgen.kernels.parts.cost import BARRIER, SHARED_LATENCY
 from ptxgen.kernels.parts.direct_epilogue import DirectEpilogue
 from ptxgen.kernels.parts.scheduler import Raster
-from ptxgen.kernels.simple.cost import BARRIER, SHARED_LATENCY, Step, seconds
+from ptxgen.kernels.simple.cost import Step, seconds
 from ptxgen.kernels.simple.padded import PaddedTile, skewed
 from ptxgen.kernels.simple.signature import by_element, check_scalar_op, declare
 from ptxgen.ops import Gemm, GemmShape

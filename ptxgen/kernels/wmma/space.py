@@ -6,8 +6,8 @@ from itertools import product
 from ptxgen.builder import warp, wmma
 from ptxgen.kernels.family import Axes, Outline
 from ptxgen.kernels.gpus import Gpu
-from ptxgen.kernels.parts.cost import SHARED_RATE
-from ptxgen.kernels.simple.cost import BARRIER, SHARED_LATENCY, Step, seconds
+from ptxgen.kernels.parts.cost import BARRIER, SHARED_LATENCY, SHARED_RATE
+from ptxgen.kernels.simple.cost import Step, seconds
 from ptxgen.kernels.simple.ring import copies_of, steps_ahead, usual_stages
 from ptxgen.kernels.wmma.config import WmmaConfig
 from ptxgen.kernels.wmma.resources import UNITS, needs, operand_tiles
