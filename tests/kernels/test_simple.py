@@ -205,7 +205,7 @@ FEWEST_THREADS |= {"wmma": {"tile": (16, 16, 16), "warps": (1, 1)}, "regtile": {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_batch_too_large_for_the_grid_goes_in_layers(device, family, monkeypatch):
     shape = GemmShape(1, 2, 2, 70_000)
-    if device.name == "emulator" and family != "naive":  # the same code, with a limit that is passed sooner
+    if device.name == "emulator" and family == "regtile":  # the same code, with a limit that is passed sooner
         monkeypatch.setattr("ptxgen.kernels.parts.scheduler.MAX_GRID", (2**31 - 1, 4, 65535))
         shape = replace(shape, batch=11)
     candidate = small(family, plain_op(family), [shape], **FEWEST_THREADS[family])
