@@ -18,6 +18,7 @@ from ptxgen.provenance import commit, source_hash
 
 KIT_FORMAT = 1
 _LARGE = ("cuda-bindings", "ml-dtypes", "numpy")  # tens of megabytes, which a machine set up for CUDA usually has
+_DATA = ("corpus", "q4k")  # the folders that `gpu` tests read
 _TESTING = ("pytest", "hypothesis", "nvidia-ml-py")
 
 
@@ -27,20 +28,22 @@ def prepare(folder: Path, data: Path | None, python: str, machine: str, extra: S
         raise InputError(f"{data} holds no corpus/")
     if folder.exists() and any(folder.iterdir()) and not (folder / "kit.json").is_file():
         raise InputError(f"{folder} is neither empty nor a kit; name another folder")
-    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    packages = [*(need for need in needs if not need.startswith(_LARGE)), *_TESTING, *extra]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    packages = [*(need for need in project["dependencies"] if not need.startswith(_LARGE)), *_TESTING, *extra]
     platforms = [f"manylinux2014_{machine}", *(f"manylinux_2_{glibc}_{machine}" for glibc in range(17, 35))]
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".ptxgen-") as scratch:
         draft = Path(scratch, "kit")
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", f"--dest={draft}/wheels"]
-        command += [f"--python-version={python}", *(f"--platform={each}" for each in platforms), "--", *packages]
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            raise InputError(f"pip could not download the wheels:\n{done.stderr.strip()}")
-        if data is not None:
-            shutil.copytree(data / "corpus", draft / "corpus", copy_function=shutil.copyfile)
-            for each in (draft / "corpus", *(draft / "corpus").glob("*/")):
+        command += [f"--python-version={python}", *(f"--platform={each}" for each in platforms)]
+        # Its dependencies would bring NumPy, and the tests use nothing of gguf that needs the others.
+        for wanted in (["--no-deps", "--", *project["optional-dependencies"]["gguf"]], ["--", *packages]):
+            if (done := subprocess.run([*command, *wanted], capture_output=True, text=True)).returncode:
+                raise InputError(f"pip could not download the wheels:\n{done.stderr.strip()}")
+        for source in [data / name for name in _DATA if (data / name).is_dir()] if data else []:
+            copy = shutil.copytree(source, draft / source.name, copy_function=shutil.copyfile)
+            for each in (copy, *copy.glob("*/")):
                 each.chmod(0o755)  # a read-only original would make a kit that cannot be replaced
         (draft / "kit.json").write_text(json.dumps({"format": KIT_FORMAT, "commit": commit(), "source": source_hash()}))
         if folder.exists():

@@ -18,16 +18,18 @@ from ptxgen.errors import InputError
 @pytest.fixture
 def pip(monkeypatch):
     """Downloads a wheel of a package that is installed, and one of a package that is not."""
-    state, real = SimpleNamespace(status=0, command=None), subprocess.run
+    state, real = SimpleNamespace(status=0, commands=[]), subprocess.run
 
     def download(command, **options):
         if "pip" not in command:
             return real(command, **options)
-        (folder := Path(next(each for each in command if each.startswith("--dest="))[7:])).mkdir(parents=True)
+        (folder := Path(next(each for each in command if each.startswith("--dest="))[7:])).mkdir(
+            parents=True, exist_ok=True
+        )
         for name in ("numpy", "not_installed"):
             with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
                 wheel.writestr(f"{name}.py", "")
-        state.command = command
+        state.commands.append(command)
         return subprocess.CompletedProcess(command, state.status, "", "no such package")
 
     monkeypatch.setattr(subprocess, "run", download)
@@ -37,8 +39,12 @@ def pip(monkeypatch):
 def test_a_kit_supplies_only_what_is_missing_and_survives_a_failed_update(pip, monkeypatch, tmp_path):
     folder, site = tmp_path / "kit", tmp_path / "site"
     (tmp_path / "corpus" / "one").mkdir(parents=True)
+    (tmp_path / "q4k").mkdir()
+    (tmp_path / "q4k" / "sample.gguf").write_bytes(b"GGUF")
     assert "2 wheels and the corpus" in kit.prepare(folder, tmp_path, "3.12", "x86_64", ["ml-dtypes"])
-    assert {"--python-version=3.12", "jsonschema>=4.18", "pytest", "ml-dtypes"} <= set(pip.command)
+    assert {"--python-version=3.12", "jsonschema>=4.18", "pytest", "ml-dtypes"} <= set(pip.commands[-1])
+    assert (folder / "q4k" / "sample.gguf").read_bytes() == b"GGUF"
+    assert any({"--no-deps", "gguf>=0.19"} <= set(command) for command in pip.commands)
     pip.status = 1
     with pytest.raises(InputError, match="no such package"):
         kit.prepare(folder, None, "3.12", "x86_64", [])
