@@ -9,7 +9,7 @@ from ptxgen.cuda.arguments import argument_bytes
 from ptxgen.cuda.driver import Driver
 from ptxgen.cuda.modules import Module, Modules
 from ptxgen.errors import DeviceError, KernelFault, LaunchError, OutOfMemory
-from ptxgen.plan import Call
+from ptxgen.plan import Call, Launch
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import POISON, Finding
 
@@ -125,6 +125,12 @@ class CudaDevice:
             self.driver.call(
                 "cuLaunchKernel", function, *call.grid, *call.block, call.shared, self.stream, parameters, 0
             )
+
+    def max_active_clusters(self, module: Module, launch: Launch, size: int) -> int:
+        """How many of a kernel's clusters of `size` blocks the driver expects to run at once."""
+        call = Call(launch.kernel.name, (size * self.sms, 1, 1), launch.block, launch.shared, (), (size, 1, 1))
+        function = self.function(module, call)
+        return int(self.driver.call("cuOccupancyMaxActiveClusters", function, self._configuration(call)))
 
     def _configuration(self, call: Call) -> Any:
         api, attributes = self.driver.api, []

@@ -21,7 +21,7 @@ from ptxgen.ops.q4k_gemv import BLOCK, BLOCK_BYTES, Q4kGemv, Q4kShape
 from ptxgen.plan import ceil_div, evaluate
 from ptxgen.ptx.targets import Target
 
-_L2_LATENCY, _REDUCTION = 300, 200  # clocks
+L2_LATENCY, _REDUCTION = 300, 200  # clocks
 _TILE_INSTRUCTIONS, _PIECE_INSTRUCTIONS = 90, 50  # of each warp, outside the inner loop
 _HALF_SPEED = 8e-8  # seconds: with so much of the stream in flight, memory gives half its bandwidth
 _STRIP_BYTES = STRIP * BLOCK_BYTES
@@ -82,5 +82,5 @@ def _block_clocks(
     fill = filled * columns * shape.k * op.a_dtype.size / L2_RATE
     loads = work * strips * _STRIP_BYTES / L2_RATE + fill
     busy = overlapped(issue, arithmetic, work * cached / SHARED_RATE, loads)
-    waits = tiles * (turns * MEMORY_LATENCY + _REDUCTION) + filled * pieces * _L2_LATENCY
+    waits = tiles * (turns * MEMORY_LATENCY + _REDUCTION) + filled * pieces * L2_LATENCY
     return busy, busy + waits

@@ -13,12 +13,12 @@ from ptxgen.plan import ceil_div
 from ptxgen.ptx.targets import Target, get_target
 
 # In clocks.
-_LOADED_LATENCY = 1200  # from asking TMA to the data, while memory is busy
-_PER_BOX, _PER_ROW, _PER_STEP = 40, 1, 120  # of TMA and its one thread
-_DRAIN, _PER_PANEL, _CLUSTER_START, _EXCHANGE = 150, 80, 300, 600
-_LONE_L2_RATE = 64  # bytes a clock to one SM, when few others draw
+LOADED_LATENCY = 1200  # from asking TMA to the data, while memory is busy
+PER_BOX, PER_ROW, PER_STEP = 40, 1, 120  # of TMA and its one thread
+DRAIN, _PER_PANEL, CLUSTER_START, EXCHANGE = 150, 80, 300, 600
+LONE_L2_RATE = 64  # bytes a clock to one SM, when few others draw
 _LANES = cost.SCHEDULERS * warp.SIZE
-_SMALL_BOX = 9900  # bytes. Boxes of 4 KB are reported to draw 65% of the bandwidth of large ones, and of 8 KB 91%
+SMALL_BOX = 9900  # bytes. Boxes of 4 KB are reported to draw 65% of the bandwidth of large ones, and of 8 KB 91%
 _NARROW_ROW = 0.5  # how much more L2 costs when a request is for less than a line
 
 
@@ -40,7 +40,7 @@ def estimate(op: Gemm, config: WgmmaConfig, target: Target, shape: GemmShape, gp
     sms = max(1, clusters_at_once(gpu.sms, size)) * size
     waves = ceil_div(blocks, sms)
 
-    step = _step_clocks(op, config, needs, shape, gpu, min(_LONE_L2_RATE, cost.L2_RATE * gpu.sms * waves / blocks))
+    step = _step_clocks(op, config, needs, shape, gpu, min(LONE_L2_RATE, cost.L2_RATE * gpu.sms * waves / blocks))
     steps, finishing = ceil_div(shape.k, depth * config.splits), _finishing_clocks(op, config)
     loop, ending = steps * step, _epilogue_clocks(op, config, needs, shape, finishing)
     if config.pingpong:  # one consumer's epilogue runs under the other's main loop
@@ -50,11 +50,11 @@ def estimate(op: Gemm, config: WgmmaConfig, target: Target, shape: GemmShape, gp
         clocks = waves * (loop + ending) - (waves - 1) * hidden
     else:
         clocks = waves * (loop + ending)
-    start = 2 * MEMORY_LATENCY + _CLUSTER_START * (size > 1)
+    start = 2 * MEMORY_LATENCY + CLUSTER_START * (size > 1)
     clocks += (waves - 1) * start * config.cluster_sum - ending
 
     memory = cost.streaming(cost.memory_traffic(op, shape, gpu, config.tile, config.band, sms), gpu)
-    memory *= max(1, _SMALL_BOX / needs.stage.largest_box) ** 0.5
+    memory *= max(1, SMALL_BOX / needs.stage.largest_box) ** 0.5
     partials = config.splits if config.has_partials else 1
     helpers = cost.helpers(op, shape, gpu, partials, True, cost.OVERLAPPED_LAUNCH)
     # No operand streams in under the first start or the last epilogue.
@@ -67,17 +67,17 @@ def _step_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmSha
     reading = mmas * (warpgroup.MMA_M + short) * warpgroup.K_BYTES / SHARED_RATE
     tensor = max(long * short * k_bytes / gpu.wgmma_rate, reading)
     if promotes(op):  # promotion stalls the tensor cores, unless another consumer has MMAs queued
-        tensor += mmas / 4 * (_DRAIN + short) * (1 if config.team == 1 else 0.1)
+        tensor += mmas / 4 * (DRAIN + short) * (1 if config.team == 1 else 0.1)
     copying = fetched = 0.0
     for tile, extent, sharers in zip(needs.stage.tiles, (shape.m, shape.n), config.cluster[::-1], strict=True):
         shared = tile.shared
-        copying += shared.panels * (_PER_BOX + _PER_ROW * shared.rows) / sharers
+        copying += shared.panels * (PER_BOX + PER_ROW * shared.rows) / sharers
         narrowness = 1 + _NARROW_ROW * (shared.panel_width < 128)
         fetched += min(tile.extent, extent) * k_bytes / sharers * narrowness
     step = overlapped(tensor, reading + needs.stage.size / SHARED_RATE, fetched / l2_rate)
     # A stage is refilled only after the step that follows its own.
     in_flight = max(config.stages - 1.5, 0.5)
-    return overlapped(max(step, _PER_STEP + copying), _LOADED_LATENCY / in_flight)
+    return overlapped(max(step, PER_STEP + copying), LOADED_LATENCY / in_flight)
 
 
 def _finishing_clocks(op: Gemm, config: WgmmaConfig) -> float:
@@ -85,7 +85,7 @@ def _finishing_clocks(op: Gemm, config: WgmmaConfig) -> float:
     epilogue = op.epilogue
     each = 1 + 2 * (epilogue.bias is not None) + 2 * (epilogue.scales is not None)
     each += 16 * (epilogue.activation in ("gelu", "silu"))
-    return _DRAIN + config.tile[0] * config.tile[1] / config.owners * each / _LANES
+    return DRAIN + config.tile[0] * config.tile[1] / config.owners * each / _LANES
 
 
 def _epilogue_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmShape, finishing: float) -> float:
@@ -97,5 +97,5 @@ def _epilogue_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: Gem
         panels = len(staging.panels)
         clocks += panels * _PER_PANEL
         storing *= 1 - staging.slots / panels if staging.by_tma else 1  # what is still in the slots holds nothing up
-    exchanging = _EXCHANGE + rows * columns * 4 / STORE_RATE if config.cluster_sum else 0
+    exchanging = EXCHANGE + rows * columns * 4 / STORE_RATE if config.cluster_sum else 0
     return overlapped(clocks, storing) + exchanging

@@ -24,7 +24,7 @@ from ptxgen.errors import DeviceError, LaunchError
 from ptxgen.plan.plan import Call, Scalar, Struct
 from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx.parser import parse_module
-from ptxgen.ptx.targets import DEFAULT_SHARED, Target, get_target
+from ptxgen.ptx.targets import DEFAULT_SHARED, Target, blocks_per_sm, get_target
 from tests.cuda.standin import images
 from tests.cuda.standin.abi import Refusal, Status, entry, require
 
@@ -49,6 +49,7 @@ class Gpu:
     sms: int = 4
     l2_size: int = 64 << 10
     memory: int = 1 << 30
+    gpcs: tuple[int, ...] = ()  # the SMs of each, if there are several
 
 
 @dataclass
@@ -90,6 +91,16 @@ class Executable(list):
 
 def launch_ms(call):
     return 0.05 + 0.01 * math.prod(call.grid)
+
+
+def _configuration(config):
+    *sizes, shared, stream, attributes, count = struct.unpack("7IQQI", ctypes.string_at(config, 52))
+    options = {}
+    for index in range(count):
+        kind, *value = struct.unpack("i4x3I", ctypes.string_at(attributes + _ATTRIBUTE_SIZE * index, 20))
+        require(kind in (_CLUSTER_DIMENSION, _STREAM_SERIALIZATION))
+        options |= {"cluster": tuple(value)} if kind == _CLUSTER_DIMENSION else {"dependent": bool(value[0])}
+    return tuple(sizes[:3]), tuple(sizes[3:]), shared, stream, options
 
 
 class StandIn:
@@ -370,13 +381,18 @@ class StandIn:
 
     @entry("qqQq")
     def cuLaunchKernelEx(self, config, handle, parameters, extra):
-        *sizes, shared, stream, attributes, count = struct.unpack("7IQQI", ctypes.string_at(config, 52))
-        options = {}
-        for index in range(count):
-            kind, *value = struct.unpack("i4x3I", ctypes.string_at(attributes + _ATTRIBUTE_SIZE * index, 20))
-            require(kind in (_CLUSTER_DIMENSION, _STREAM_SERIALIZATION))
-            options |= {"cluster": tuple(value)} if kind == _CLUSTER_DIMENSION else {"dependent": bool(value[0])}
-        self._launch(handle, tuple(sizes[:3]), tuple(sizes[3:]), shared, stream, parameters, extra, **options)
+        *launch, options = _configuration(config)
+        self._launch(handle, *launch, parameters, extra, **options)
+
+    @entry("Iqq")
+    def cuOccupancyMaxActiveClusters(self, clusters, handle, config):
+        function, (grid, block, shared, _, options) = self._get(handle, Function), _configuration(config)
+        required = function.program.kernel.directive("reqnctapercluster")
+        cluster = options.get("cluster", required)
+        require(cluster and required in (None, cluster) and grid[0] % cluster[0] == 0, Status.INVALID_CLUSTER_SIZE)
+        require(shared <= function.dynamic_shared)
+        per_sm = blocks_per_sm(self.gpu.target, math.prod(block), 32, shared)
+        clusters[0] = sum(sms * per_sm // math.prod(cluster) for sms in self.gpu.gpcs or [self.gpu.sms])
 
     @entry("qiuqQQIIiiii")
     def cuTensorMapEncodeTiled(
