@@ -39,6 +39,10 @@ class ToolError(PtxgenError):
     """ptxas or nvdisasm is missing, or refused its input."""
 
 
+class MachineError(ToolError):
+    """A tool could not do its work for want of memory or disk space, or was killed. Its input is not to blame."""
+
+
 class DeviceError(PtxgenError):
     """A device is missing, or one of its calls failed."""
 

@@ -16,7 +16,7 @@ def append_record(path: Path, record: Record) -> None:
     line = json.dumps(record, allow_nan=False).encode() + b"\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b", buffering=0) as file:
+        with path.open("a+b", buffering=len(line) + 1) as file:
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
                 line = line if file.read(1) == b"\n" else b"\n" + line  # the last write may have been cut off
@@ -48,6 +48,21 @@ def numbered_records(path: Path, newest: int, on_damage: Callable[[int, str], No
         return
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+
+
+def read_records(path: Path, newest: int) -> list[Record]:
+    """Every whole record, oldest first. A file that is of a later format, or is not ours, must not be added to."""
+    return [record for _, record in numbered_records(path, newest, refuse_foreign(path))]
+
+
+def refuse_foreign(path: Path) -> Callable[[int, str], None]:
+    """An `on_damage` that lets a line that was cut off pass."""
+
+    def on_damage(number: int, fault: str) -> None:
+        if fault == NO_FORMAT:
+            raise InputError(f"{path}:{number}: this is not a record of ptxgen, since {fault}; move the file away")
+
+    return on_damage
 
 
 def _refuse(constant: str) -> None:

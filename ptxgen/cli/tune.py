@@ -90,7 +90,7 @@ def _tune_all(
     from ptxgen.ptx.targets import DEFAULT_TARGET
     from ptxgen.ptx.tools import find_tool
     from ptxgen.spec import load_specs
-    from ptxgen.tune.search import check_tunable, tune_spec, tuning_target
+    from ptxgen.tune.tuning import check_tunable, tune_spec, tuning_target
 
     def check(spec: "Spec") -> None:
         crew = fleet.pick(wanted or spec.target or DEFAULT_TARGET)[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ptxgen.errors import InputError, ToolError
+from ptxgen.errors import InputError, MachineError, ToolError
 from ptxgen.export.header import header_text
 from ptxgen.export.names import in_comment, prefix_of, stem_of
 from ptxgen.export.ops import interface_of
@@ -107,6 +107,8 @@ def _cubin(assembly: Future[tools.Assembly], index: int, notes: list[str]) -> by
     """A ptxas that is older than the target refuses PTX that the driver takes."""
     try:
         return assembly.result().cubin
+    except MachineError:
+        raise
     except ToolError as error:
         notes.append(f"kernel {index} is embedded only as PTX, since ptxas failed: {last_line(str(error))}")
         return None

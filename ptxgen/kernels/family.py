@@ -1,6 +1,6 @@
 """What a family of kernels provides."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -19,6 +19,11 @@ Axes: TypeAlias = Mapping[str, Sequence[Any]]  # the values that some of a confi
 def option(default: T, description: str, most: int | None = None) -> T:
     """A field of a family's config. The spec's schema and the tuning axes are made from these."""
     return field(default=default, metadata={"description": description, "most": most})
+
+
+def axes_of(kernel: Mapping[str, Any], tune: Axes) -> dict[str, Sequence[Any]]:
+    """A key under `kernel` is fixed unless `tune` lists values for it."""
+    return {**{key: [value] for key, value in kernel.items()}, **tune}
 
 
 def check_ranges(config: Any) -> None:
@@ -56,6 +61,10 @@ def _any_config(op: Op, config: Any) -> bool:
     return True
 
 
+def _no_paths(op: Op, config: Any, target: Target) -> list[str]:
+    return []
+
+
 def _unchanged(op: T) -> T:
     return op
 
@@ -84,6 +93,8 @@ class Family(Generic[Config]):
     firm: tuple[str, ...] = ()
     # False for a config that goes beyond what the ISA spells out. It is for the tuner, which checks results.
     may_be_default: Callable[[Any, Config], bool] = _any_config
+    # Names the code that no single setting selects, so that the checks on hardware run all of it.
+    code_paths: Callable[[Any, Config, Target], Iterable[str]] = _no_paths
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,10 @@ class Candidate:
 
     def __str__(self) -> str:
         return settings_text(self.settings())
+
+
+def any_candidate(candidate: Candidate) -> bool:
+    return True
 
 
 def settings_text(settings: Mapping[str, object]) -> str:

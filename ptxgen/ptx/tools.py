@@ -1,19 +1,26 @@
 """Finding and running ptxas and nvdisasm. Neither needs a GPU or a driver."""
 
+import errno
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
-from ptxgen.errors import ToolError
+from ptxgen.errors import MachineError, ToolError
 from ptxgen.extras import install_hint
 
 _TIME_LIMIT_S = 300
+_DESCRIPTORS, _KILLED = "/proc/self/fd/", -9
+_STARVED = re.compile(
+    r"fatal +: (Memory allocation failure|Internal error: writing file|An allocation failure occurred)"
+)
 
 
 @dataclass(frozen=True)
@@ -55,12 +62,11 @@ def assemble(ptx: str, arch: str) -> Assembly:
 
 @lru_cache(maxsize=64)  # a tuner assembles ahead, and the device then asks for the same cubin
 def _assemble(ptxas: Path, ptx: str, arch: str) -> Assembly:
-    with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
-        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        log = _run(ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin", cwd=folder)
-        if not Path(folder, "kernel.cubin").is_file():
-            raise ToolError(f"{ptxas} wrote no cubin; is it ptxas?")
-        cubin = Path(folder, "kernel.cubin").read_bytes()
+    accepted, log, cubin = _ptxas(ptxas, ptx, f"-arch={arch}")
+    if not accepted:
+        raise ToolError(f"{ptxas.name} failed:\n{log.strip()}")
+    if not cubin:
+        raise ToolError(f"{ptxas} wrote no cubin; is it ptxas?")
     entries = {}
     for report in log.split("Compiling entry function '")[1:]:
         registers, spills, stack = (
@@ -73,16 +79,19 @@ def _assemble(ptxas: Path, ptx: str, arch: str) -> Assembly:
 
 def ptxas_log(ptx: str, arch: str, *options: str) -> tuple[bool, str]:
     """Whether ptxas takes the text, and all that it says about it."""
-    with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
-        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8", newline="")
-        done = _finish(_require("ptxas"), "-v", f"-arch={arch}", *options, "kernel.ptx", "-o", "out.cubin", cwd=folder)
-    return done.returncode == 0, done.stdout + done.stderr
+    return _ptxas(_require("ptxas"), ptx, f"-arch={arch}", *options)[:2]
+
+
+def _ptxas(ptxas: Path, ptx: str, *options: str) -> tuple[bool, str, bytes]:
+    with _scratch(ptx.encode()) as source, _scratch(b"") as cubin:
+        done = _finish(ptxas, "-v", *options, source, "-o", cubin)
+        log = (done.stdout + done.stderr).replace(source, "kernel.ptx")
+        return done.returncode == 0, log, Path(cubin).read_bytes()
 
 
 def disassemble(cubin: bytes) -> str:
-    with tempfile.TemporaryDirectory(prefix="ptxgen-") as folder:
-        Path(folder, "kernel.cubin").write_bytes(cubin)
-        return _run(_require("nvdisasm"), "--print-code", "kernel.cubin", cwd=folder)
+    with _scratch(cubin) as path:
+        return _run(_require("nvdisasm"), "--print-code", path)
 
 
 def ptxas_version() -> str | None:
@@ -103,16 +112,41 @@ def _require(name: str) -> Path:
     return tool
 
 
-def _finish(tool: Path, *arguments: str, cwd: str | None) -> subprocess.CompletedProcess[str]:
+@contextmanager
+def _scratch(content: bytes) -> Iterator[str]:
+    """A file for a tool. On Linux it is in memory, so a kill leaves nothing and no full disk cuts a cubin short."""
+    with ExitStack() as cleanup:
+        if hasattr(os, "memfd_create"):
+            cleanup.callback(os.close, descriptor := os.memfd_create("ptxgen"))
+            path = f"{_DESCRIPTORS}{descriptor}"
+        else:
+            path = f"{cleanup.enter_context(tempfile.TemporaryDirectory(prefix='ptxgen-'))}/kernel"
+        try:
+            Path(path).write_bytes(content)
+        except OSError as error:
+            raise MachineError(f"cannot write a temporary file: {error.strerror}") from error
+        yield path
+
+
+def _finish(tool: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     command = [str(tool.absolute()), *arguments]
+    shared = [int(each.removeprefix(_DESCRIPTORS)) for each in arguments if each.startswith(_DESCRIPTORS)]
     try:
-        return subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT_S)
+        done = subprocess.run(
+            command, pass_fds=shared, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT_S
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise ToolError(f"{tool} did not run to its end: {error}") from error
+        starved = getattr(error, "errno", None) in (errno.ENOMEM, errno.EAGAIN, errno.EMFILE)
+        raise (MachineError if starved else ToolError)(f"{tool} did not run to its end: {error}") from error
+    if done.returncode == _KILLED:
+        raise MachineError(f"{tool.name} was killed, perhaps for want of memory")
+    if done.returncode and (found := _STARVED.search(done.stderr + done.stdout)):
+        raise MachineError(f"{tool.name} ran out of memory or disk space: {found[1]}")
+    return done
 
 
-def _run(tool: Path, *arguments: str, cwd: str | None = None) -> str:
-    done = _finish(tool, *arguments, cwd=cwd)
+def _run(tool: Path, *arguments: str) -> str:
+    done = _finish(tool, *arguments)
     if done.returncode != 0:
         raise ToolError(f"{tool.name} failed:\n{(done.stderr or done.stdout).strip()}")
     return done.stdout + done.stderr

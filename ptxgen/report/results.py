@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ptxgen.errors import InputError
 from ptxgen.report.problem import Problem
-from ptxgen.report.records import sound_records
 from ptxgen.report.trial import Config, Trial
+from ptxgen.spec.trial_records import sound_records
 
 _PLACES = ("trials.jsonl", "*/trials.jsonl", "*/*/trials.jsonl")  # in a GPU's folder, a spec's, and the whole
 _NAMED_LINES = 5  # of a file's damaged ones

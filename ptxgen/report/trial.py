@@ -8,7 +8,7 @@ from typing import Any
 from ptxgen.journal import Record
 from ptxgen.kernels.family import setting_text, settings_text
 from ptxgen.report.problem import Problem
-from ptxgen.tune.trial import FAILING
+from ptxgen.spec.trial_records import FAILING
 
 
 class Config:

@@ -1,6 +1,6 @@
 """A spec that has been read and checked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from ptxgen.documents import Document, DocumentError
 from ptxgen.errors import ConfigError
 from ptxgen.kernels import Candidate, candidates, choose
 from ptxgen.kernels.choice import first_candidate
-from ptxgen.kernels.family import setting_text
+from ptxgen.kernels.family import axes_of, setting_text
 from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target
 
@@ -64,8 +64,8 @@ class Spec:
                     yield f"no candidate has {key} {text}: {refusal}"
 
     @property
-    def axes(self) -> dict[str, list[Any]]:
-        return {key: [value] for key, value in self.kernel.items()} | dict(self.tune)
+    def axes(self) -> dict[str, Sequence[Any]]:
+        return axes_of(self.kernel, self.tune)
 
     @contextmanager
     def _placing_refusals(self, tuning: bool = False) -> Iterator[None]:

@@ -1,26 +1,44 @@
-"""Finding what `tune` has stored for a spec."""
+"""Choosing a spec's kernel from what `tune` has stored: the fastest that was confirmed, and not since found wrong."""
 
 import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ptxgen.errors import ConfigError, InputError
-from ptxgen.files import file_stem
 from ptxgen.kernels import Candidate, choose
 from ptxgen.kernels.choice import mean_log_estimate
 from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import Target
+from ptxgen.spec.emit import full_spec
+from ptxgen.spec.history import Entry, History, kernel_key, place_name
 from ptxgen.spec.load import load_spec
 from ptxgen.spec.spec import Spec
-
-_MEASURED = "measured-"
+from ptxgen.spec.trial_records import RECORDS
 
 
 @dataclass(frozen=True)
 class Choice:
     candidate: Candidate
-    source: Path | None  # the winner's file, or None if the cost model chose
+    source: Path | None  # the winner's file, or the trials that it is among, or None if the cost model chose
     reason: str  # a line for the user
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    """A stored kernel that has passed the awkward shapes, made afresh for the spec that asks."""
+
+    candidate: Candidate
+    entry: Entry
+    exact: bool  # it was tuned on the asking spec's own routing
+
+    @property
+    def measured(self) -> bool:
+        return self.entry.place.startswith("measured-")
 
 
 def winner_name(shape: Shape) -> str:
@@ -46,34 +64,76 @@ def stored_winner(spec: Spec, results: Path, target: Target | None = None, gpu: 
     """
     if not results.is_dir():
         raise InputError(f"{results}: there is no such folder of results")
-    found = _usable(spec, results, target or spec.target)
-    if gpu is not None:
-        found = {
-            path: each
-            for path, each in found.items()
-            if not _is_measured(path) or path.parent.name == file_stem(_MEASURED + gpu)
-        }
-    if not found:
+    history, own_place = History(results), gpu and place_name("measured", gpu, "")
+    found = [
+        (shape, each)
+        for shape in spec.shapes
+        for each in confirmed_kernels(spec, shape, history, target or spec.target)
+        if not each.measured or own_place in (None, each.entry.place)
+    ]
+    if not (found := [pair for pair in found if pair[1].measured] or found):
         return None
-    found = {path: each for path, each in found.items() if _is_measured(path)} or found
-    if len(places := sorted({path.parent.name for path in found})) > 1:
+    if len(places := sorted({each.entry.place for _, each in found})) > 1:
         raise InputError(f"{results} has winners in {' and '.join(places)}; name one of those folders, or a target")
+    winners = [fastest(own) for shape in spec.shapes if (own := [each for on, each in found if on == shape])]
     # Each was the best on one shape. Which serves all the shapes best was never timed.
-    path = min(
-        found,
-        key=lambda each: (
-            mean_log_estimate(found[each], spec.shapes) * (len(spec.shapes) > 1),
-            each.name not in map(winner_name, spec.shapes),
-            each.parent.parent.name != file_stem(spec.name),
-            each,
-        ),
+    best = min(winners, key=lambda each: len(winners) > 1 and mean_log_estimate(each.candidate, spec.shapes))
+    kind = "measured" if best.measured else "estimated, not measured"
+    where = f"{'in ' * (best.entry.path.name == RECORDS)}{best.entry.path}"
+    return Choice(best.candidate, best.entry.path, f"using the stored winner {where} ({kind})")
+
+
+def fastest(kernels: list[Confirmed]) -> Confirmed:
+    """Times from a race compare only with each other, as the GPU is warmer then. Others compare as first taken."""
+    races = defaultdict[object, list[Confirmed]](list)
+    for index, each in enumerate([each for each in kernels if each.exact] or kernels):
+        races[(each.entry.path.parent, each.entry.race) if each.entry.race else index].append(each)
+    leaders = (
+        min(race, key=lambda each: (each.entry.time_ms or math.inf, str(each.candidate))) for race in races.values()
     )
-    kind = "measured" if _is_measured(path) else "estimated, not measured"
-    return Choice(found[path], path, f"using the stored winner {path} ({kind})")
+    return min(leaders, key=lambda each: (each.entry.first_ms or each.entry.time_ms or math.inf, str(each.candidate)))
 
 
-def _is_measured(path: Path) -> bool:
-    return path.parent.name.startswith(_MEASURED)
+def confirmed_kernels(spec: Spec, shape: Shape, history: History, target: Target | None) -> Iterator[Confirmed]:
+    """Those for one of the spec's shapes that its settings allow."""
+    op = spec.op.suited_to([shape])
+    for entry, tuned in _stored(history, op, shape):
+        if tuned.target is None or target not in (None, tuned.target):
+            continue
+        if _problem(tuned.op, *tuned.shapes) != _problem(op, shape):
+            continue
+        try:  # the spec's other shapes may assume less than this one does
+            candidate = choose(spec.op, spec.shapes, tuned.target, tuned.kernel)
+        except ConfigError:
+            continue
+        if spec.allows(candidate) and not history.fault(entry.spec, entry.code_hash, entry.run):
+            yield Confirmed(candidate, entry, tuned.shapes[0].to_dict() == shape.to_dict())
+
+
+def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[Entry, Spec]]:
+    """The confirmed kernels of an op with these sizes. A winner's file counts too, unless its trials have failed."""
+    filed = set()
+    for path in history.paths(f"{_stem(shape)}[-.]*yaml"):
+        tuned = load_spec(path)
+        with suppress(InputError):  # this ptxgen cannot make its kernel
+            keys = full_spec(tuned.name, tuned.choose(), tuned.shapes)
+            entry = history.find(path.with_name(RECORDS), keys) or Entry(path, path.resolve().parent.name, keys)
+            filed.add((path.parent, kernel_key(keys)))
+            if entry.confirmed or not entry.has_failed:
+                yield entry._replace(path=path), tuned
+    for entry in history:
+        if (
+            entry.confirmed
+            and _is_like(entry.spec, op, shape)
+            and (entry.path.parent, kernel_key(entry.spec)) not in filed
+        ):
+            with suppress(InputError):
+                yield entry, load_spec(entry.spec)
+
+
+def _is_like(keys: Mapping[str, Any], op: Op, shape: Shape) -> bool:
+    """A quick test, which spares reading most specs."""
+    return keys["op"] == op.name and all(keys["shape"][size] == getattr(shape, size) for size in "mnk")
 
 
 def _problem(op: Op, *shapes: Shape) -> object:
@@ -84,24 +144,3 @@ def _problem(op: Op, *shapes: Shape) -> object:
         {name: size for name, size in op.sizes(shape).items() if name not in ("alpha", "beta")} for shape in shapes
     ]
     return op.name, keys, epilogue, sizes, getattr(op, "alignment", None)
-
-
-def _usable(spec: Spec, results: Path, target: Target | None) -> dict[Path, Candidate]:
-    found = {}
-    for shape in spec.shapes:
-        op = spec.op.suited_to([shape])
-        for path in (each for depth in range(3) for each in results.glob(f"{'*/' * depth}{_stem(shape)}[-.]*yaml")):
-            winner = load_spec(path)
-            if (
-                _problem(winner.op, *winner.shapes) != _problem(op, shape)
-                or winner.target is None
-                or target not in (None, winner.target)
-            ):
-                continue
-            try:  # the spec's other shapes may assume less than this one does
-                candidate = choose(spec.op, spec.shapes, winner.target, winner.kernel)
-            except ConfigError:
-                continue
-            if spec.allows(candidate):
-                found[path] = candidate
-    return found

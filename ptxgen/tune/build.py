@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 
 from ptxgen.cuda.modules import Assembled
-from ptxgen.errors import ToolError
+from ptxgen.errors import MachineError, ToolError
 from ptxgen.kernels import Candidate
 from ptxgen.ops import Shape
 from ptxgen.plan.manifest import code_hash
@@ -37,6 +37,8 @@ def assembled(kernel: Emitted, arch: str | None) -> Built:
         return built
     try:
         assembly = tools.assemble(kernel.ptx, arch)
+    except MachineError:
+        raise
     except ToolError as error:
         return replace(built, refusal=str(error))
     entries = assembly.entries.values()

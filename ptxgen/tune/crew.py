@@ -1,6 +1,7 @@
 """The workers of a tuning: lanes that each have a device, and builders that run ahead of them on the other cores."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -21,6 +22,7 @@ from ptxgen.workers import JobError, StartError, described
 
 T = TypeVar("T")
 Job = Callable[[Runner], T]
+_KEPT_BUILDS = 64
 PATIENCE = 3600.0  # seconds, for what no candidate can hold up, such as a large reference
 
 
@@ -59,6 +61,8 @@ class Crew:
         make: Callable[[Candidate, Shape, str | None], Built] = build,
     ) -> None:
         self.station, self.size, self._builders, self._make = station, len(lanes), builders, make
+        self.source = station.source if make is build else None  # which alone decides a candidate's code
+        self._builds: OrderedDict[object, Future[Built]] = OrderedDict()
         self._lanes, self._lock = list(lanes), threading.Lock()
         self._idle: Queue[Lane | DeviceError] = Queue()
         for lane in lanes:
@@ -75,9 +79,19 @@ class Crew:
         return Basis(self.station.model is not None, self.model(target).name, self.station.driver)
 
     def build(self, candidate: Candidate, shape: Shape, assemble: bool = True) -> Future[Built]:
+        """The latest builds are kept, since a leader is raced and confirmed after its trial."""
         capability, target = self.station.capability, candidate.target.name
         arch = architecture(capability, target) if capability else target
-        return self._builders.submit(partial(_blaming, self._make, candidate, shape, arch if assemble else None))
+        with self._lock:
+            built = self._builds.pop(key := (candidate, shape, assemble), None)
+            if built is None or (built.done() and (built.cancelled() or built.exception())):
+                built = self._builders.submit(
+                    partial(_blaming, self._make, candidate, shape, arch if assemble else None)
+                )
+            self._builds[key] = built
+            if len(self._builds) > _KEPT_BUILDS:
+                self._builds.popitem(last=False)
+        return built
 
     def run(self, job: Job[T], limit: float = PATIENCE, first: Job[Any] | None = None) -> T:
         """On the next free lane, from any thread. Only `job` is ever blamed with a JobError, not what goes `first`."""

@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 
 from ptxgen.errors import InputError
 from ptxgen.files import printable, read_bytes
+from ptxgen.spec.trial_records import FAILING
 from ptxgen.tune.tables import TABLE_FORMAT
-from ptxgen.tune.trial import FAILING
 
 MOST_BYTES = 32 * 2**20  # packed or unpacked
 MOST_ROWS = 250_000

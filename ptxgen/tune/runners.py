@@ -166,11 +166,16 @@ class Timer(Runner):
     def _judge(self, built: Built) -> Verdict:
         """A failure on inputs that have been overwritten may be an earlier candidate's fault, so it gets fresh ones."""
         for _ in range(2):
-            verdict = self._problem.judge(self._operands.run(built.kernel.plan, built.kernel.ptx))
-            if verdict.ok or self._operands.inputs_are_intact():
+            if (verdict := self._run(built)).ok or self._inputs_are_intact():
                 break
             self._upload()
         return verdict
+
+    def _run(self, built: Built) -> Verdict:
+        return self._problem.judge(self._operands.run(built.kernel.plan, built.kernel.ptx))
+
+    def _inputs_are_intact(self) -> bool:
+        return self._operands.inputs_are_intact()
 
     def _graph(self, built: Built, cleanup: ExitStack) -> Graph:
         gpu, plan = self._gpu, built.kernel.plan

@@ -1,29 +1,16 @@
-"""Tuning one spec: search each shape, settle its leaders, and write it all down."""
+"""The search of one shape: try the candidates that the strategy asks for, then settle the leaders."""
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from operator import methodcaller
-from pathlib import Path
+from contextlib import contextmanager
 
-from ptxgen.cuda import CudaDevice
-from ptxgen.documents import DocumentError
-from ptxgen.emulator import Emulator
-from ptxgen.errors import DeviceError, InputError
 from ptxgen.kernels import Candidate
-from ptxgen.plan.device import Device
-from ptxgen.ptx.targets import Target
-from ptxgen.spec import Spec
-from ptxgen.tune.crew import Crew, OwnProcess
-from ptxgen.tune.runners import Checker, Timer
-from ptxgen.tune.store import Store
-from ptxgen.tune.strategies import make_strategy
-from ptxgen.tune.trial import Basis, Standings, Trial
+from ptxgen.tune.crew import Crew
+from ptxgen.tune.strategies import Strategy, make_strategy
+from ptxgen.tune.trial import Standings, Trial
 from ptxgen.tune.trials import Setting, Trials
-from ptxgen.workers import core_count
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
@@ -31,145 +18,77 @@ _AHEAD = 6  # candidates that are built while the lanes run others
 _ESTIMATED_LEADERS = 3  # an estimate may be wrong, so the runners-up are confirmed too
 
 
-@dataclass(frozen=True)
-class Limits:
-    """For each shape. Failures and stored trials count against the budget, and the leaders are settled even after the
-    time is up. A candidate has hung after `time_limit` seconds.
-    """
+class Search:
+    def __init__(self, crew: Crew, space: Sequence[Candidate], setting: Setting, strategy: str) -> None:
+        self._crew, self._setting, self._limits, self._strategy = crew, setting, setting.limits, strategy
+        self._space = list(filter(setting.limits.may_run, space))
+        self._prior = [each.estimate(setting.shape, crew.model(each.target)) for each in self._space]
+        self._resumed = 0
 
-    budget: int = 24
-    seconds: float | None = None
-    time_limit: float = 60.0
+    def standings(self, trials: Trials) -> Standings:
+        return Standings(self._setting.shape, trials.ranked(), self._resumed)
 
-    def checked(self) -> "Limits":
-        if self.budget < 1:
-            raise InputError(f"the budget must be at least 1 trial, not {self.budget}")
-        if not 0 < self.time_limit <= 86400:
-            raise InputError(f"the time limit must be above 0 and at most 86400 seconds, not {self.time_limit:g}")
-        return self
+    def build_ahead(self) -> None:
+        """Start on the candidates that a fresh search opens with, for a caller whose GPU is still busy."""
+        strategy = self._new_strategy()
+        for _ in range(min(self._limits.budget, self._crew.size + _AHEAD)):
+            if (index := strategy.ask()) is not None:
+                self._crew.build(self._space[index], self._setting.shape)
 
-
-@dataclass
-class Tuning:
-    name: str
-    target: Target
-    basis: Basis
-    standings: list[Standings] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)
-    stopped: str | None = None  # why not every shape was searched
-
-    @property
-    def crashed(self) -> bool:
-        return any(trial.status == "crashed" for each in self.standings for trial in each.trials)
-
-    @property
-    def ok(self) -> bool:
-        return self.stopped is None and all(each.winner for each in self.standings)
-
-
-def tuning_target(spec: Spec, device: Device | Crew, target: Target | None = None) -> Target:
-    with _crew_of(device) as crew:
-        return target or spec.target or crew.target
-
-
-def check_tunable(spec: Spec, device: Device | Crew, target: Target) -> None:
-    with _crew_of(device) as crew:
-        for shape in spec.shapes:
-            spec.search_space(shape, target)  # which raises if it is empty
-            op = spec.op.suited_to([shape])
-            reason = None if shape.outputs else "its output is empty"
-            if crew.station.model and not reason:
-                reason = crew.run(methodcaller("no_room", op, shape))
-            if reason:
-                raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be tuned: {reason}")])
-
-
-def tune_spec(
-    spec: Spec,
-    device: Device | Crew,
-    results: Path,
-    target: Target | None = None,
-    limits: Limits | None = None,
-    seed: int = 0,
-    progress: Progress = lambda *_: None,
-    strategy: str = "guided",
-    fresh: bool = False,
-) -> Tuning:
-    """Each trial is on disk as soon as it ends, and a later call goes on from those unless `fresh`.
-
-    On a `Device`, candidates run in this process, where a crash ends the tuning. A `Fleet`'s crew survives one.
-    """
-    limits = limits or Limits()
-    with _crew_of(device) as crew:
-        target = tuning_target(spec, crew, target)
-        check_tunable(spec, crew, target)
-        tuning = Tuning(spec.name, target, crew.basis(target))
-        store = Store(results, spec.name, target, tuning.basis, crew.model(target))
-        for shape in spec.shapes:
-            space = spec.search_space(shape, target)
-            trials = Trials(crew, store, Setting(spec.op.suited_to([shape]), shape, seed, limits.time_limit))
-            search = _Search(
-                crew, trials, limits, lambda doing, *steps, shape=shape: progress(f"{shape}: {doing}", *steps)
-            )
-            try:
-                search.explore(
-                    space, [each.estimate(shape, crew.model(target)) for each in space], strategy, seed, fresh
-                )
-                search.settle()
-            except DeviceError as error:
-                tuning.stopped = str(error)
-            tuning.standings.append(Standings(shape, trials.ranked(), search.resumed))
-            store.crown(tuning.standings[-1].winner)
-            if tuning.stopped:
-                break
-        crew.clear()
-    tuning.files = store.publish(tuning.standings, whole=tuning.ok)
-    return tuning
-
-
-class _Search:
-    def __init__(self, crew: Crew, trials: Trials, limits: Limits, progress: Progress) -> None:
-        self._crew, self._trials, self._limits, self._progress = crew, trials, limits, progress
-        self.resumed = 0
-
-    def explore(self, space: list[Candidate], prior: list[float], name: str, seed: int, fresh: bool) -> None:
-        strategy = make_strategy(name, [each.settings() for each in space], prior, seed)
-        places, budget = {each: index for index, each in enumerate(space)}, min(self._limits.budget, len(space))
-        self._progress("reading stored trials", 0, budget)
-        for trial in () if fresh else self._trials.restore(space):
+    def run(
+        self, trials: Trials, winners: Sequence[Candidate], fresh: bool = False, progress: Progress = lambda *_: None
+    ) -> None:
+        """`winners` are earlier runs', which must be beaten. With `fresh`, nothing that is stored is used."""
+        strategy, places = self._new_strategy(), {each: index for index, each in enumerate(self._space)}
+        kept, again = ([], []) if fresh else trials.restore(self._space, progress)
+        for trial in kept:
             strategy.tell(places[trial.candidate], trial.time_ms)
-            self.resumed += 1
+        self._resumed, known = len(kept), {trial.candidate for trial in kept}
+        first = (
+            []
+            if fresh
+            else [each for each in dict.fromkeys([*winners, *again]) if each in places and each not in known]
+        )
+        self._explore(trials, strategy, deque(places[each] for each in first), progress)
+        self._settle(trials, progress)
 
-        begun, started, running = self.resumed, time.monotonic(), deque[Future[Trial]]()
+    def _new_strategy(self) -> Strategy:
+        points = [each.settings() for each in self._space]
+        return make_strategy(self._strategy, points, self._prior, self._setting.seed)
+
+    def _explore(self, trials: Trials, strategy: Strategy, first: deque[int], progress: Progress) -> None:
+        begun, started, running = self._resumed, time.monotonic(), deque[tuple[int, Future[Trial | None]]]()
+        budget = min(max(self._limits.budget, begun + len(first)), len(self._space))
         with _threads(most := self._crew.size + _AHEAD) as threads:
             while True:
                 late = self._limits.seconds is not None and time.monotonic() - started >= self._limits.seconds
-                may_begin = begun < budget and len(running) < most and not (late and begun)
-                if may_begin and (index := strategy.ask()) is not None:
-                    running.append(threads.submit(self._trials.attempt, space[index]))
+                may_begin = begun < budget and len(running) < most and not ((late and begun) or trials.given_up)
+                if may_begin and (index := strategy.ask(first.popleft() if first else None)) is not None:
+                    running.append((index, threads.submit(trials.attempt, self._space[index])))
                     begun += 1
                 elif running:
-                    self._progress("trying", begun - len(running), max(budget, begun))
+                    progress("trying", begun - len(running), max(budget, begun))
                     # In the order of asking, so that which lane is the quicker changes nothing.
-                    trial = running.popleft().result()
-                    strategy.tell(places[trial.candidate], trial.time_ms)
+                    index, attempt = running.popleft()
+                    strategy.tell(index, trial.time_ms if (trial := attempt.result()) else None)
                 else:
                     return
 
-    def settle(self) -> None:
+    def _settle(self, trials: Trials, progress: Progress) -> None:
         """Until the leaders have passed the awkward shapes too. One that fails makes way for the next."""
         measured = self._crew.station.model is not None
         wanted = 1 if measured else _ESTIMATED_LEADERS
+        trials.drop_faulty()
         with _threads(wanted) as threads:
             while True:
                 if measured:
-                    self._progress("timing the finalists", 0, 1)
-                    self._trials.race()
-                leaders = [each for each in self._trials.ranked() if each.time_ms and not each.same_code_as][:wanted]
+                    progress("timing the finalists", 0, 1)
+                    trials.race()
+                leaders = [each for each in trials.ranked() if each.time_ms and not each.same_code_as][:wanted]
                 if not (unconfirmed := [each for each in leaders if not each.confirmed]):
                     return
-                self._progress("verifying", len(leaders) - len(unconfirmed), len(leaders))
-                list(threads.map(self._trials.confirm, unconfirmed))
+                progress("verifying", len(leaders) - len(unconfirmed), len(leaders))
+                list(threads.map(trials.confirm, unconfirmed))
 
 
 @contextmanager
@@ -185,14 +104,3 @@ def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
         threads.shutdown(cancel_futures=True)
         raise
     threads.shutdown()
-
-
-@contextmanager
-def _crew_of(device: Device | Crew) -> Iterator[Crew]:
-    if isinstance(device, Crew):
-        yield device
-        return
-    runner = Timer(device) if isinstance(device, CudaDevice) else Checker(Emulator())
-    with ExitStack() as cleanup:
-        cleanup.callback(runner.clear)
-        yield Crew(runner.station(), [OwnProcess(runner)], cleanup.enter_context(ThreadPoolExecutor(core_count())))

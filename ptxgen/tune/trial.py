@@ -8,7 +8,6 @@ from ptxgen.ops import Shape
 
 # verified: right on every case that was run. refused: ptxas, the driver or the GPU would not take it.
 Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"]
-FAILING = ("wrong", "refused", "crashed", "hung")
 # screened: a clear loser, timed only briefly. final: timed again, in turns with the other finalists.
 Stage = Literal["screened", "timed", "final"]
 
@@ -35,6 +34,7 @@ class Trial:
     race: str | None = None  # names the set of finalists
     confirmed: bool = False  # it has passed the awkward shapes
     same_code_as: str | None = None  # the candidate whose result this one shares
+    source: str | None = None  # the hash of the ptxgen that generated its code
 
     @property
     def code(self) -> tuple[str, str]:

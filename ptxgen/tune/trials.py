@@ -1,21 +1,23 @@
 """One shape's trials: each is built, run on a lane and saved as it ends, unless an earlier run has done that."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 
+from ptxgen.errors import MachineError
 from ptxgen.files import last_line
 from ptxgen.kernels import Candidate
 from ptxgen.ops import Op, Shape
 from ptxgen.plan.manifest import code_hash
 from ptxgen.tune.build import Built, assembler
 from ptxgen.tune.crew import Crew, Job
+from ptxgen.tune.limits import Limits
 from ptxgen.tune.runners import Facts
 from ptxgen.tune.store import Store
-from ptxgen.tune.trial import Trial, ranked
+from ptxgen.tune.trial import Status, Trial, ranked
 from ptxgen.workers import JobError
 
 FINALISTS = 4
@@ -29,7 +31,7 @@ class Setting:
     op: Op
     shape: Shape
     seed: int
-    time_limit: float
+    limits: Limits
 
 
 class Trials:
@@ -38,47 +40,68 @@ class Trials:
     def __init__(self, crew: Crew, store: Store, setting: Setting) -> None:
         self._crew, self._store, self._setting = crew, store, setting
         self._trials: dict[Candidate, Trial] = {}
-        self._firsts: dict[tuple[str, str], Future[Trial]] = {}  # by code and launch
-        self._lock = threading.Lock()
+        self._firsts: dict[tuple[str, str], Future[Trial | None]] = {}  # by code and launch
+        self._lock, self._lane = threading.Lock(), threading.Semaphore(crew.size)
 
     def ranked(self) -> list[Trial]:
         with self._lock:
             return ranked(list(self._trials.values()))
 
-    def restore(self, candidates: Sequence[Candidate]) -> Iterator[Trial]:
-        """The stored trials whose code, driver and assembler are still today's."""
-        shape = self._setting.shape
-        stored = self._store.stored(candidates, shape)
-        builds = [(earlier, self._crew.build(earlier[0].candidate, shape, assemble=False)) for earlier in stored]
-        while builds:
-            earlier, building = builds.pop(0)  # so that its PTX is not kept
-            today = self._untried(earlier[0].candidate, building)[0]
-            if trial := next((each for each in reversed(earlier) if each.identity == today.identity), None):
-                self._trials[trial.candidate] = trial = self._estimated(trial)
-                if trial.same_code_as is None and trial.code_hash:
-                    self._firsts[trial.code] = Future()
-                    self._firsts[trial.code].set_result(trial)
-                yield trial
+    @property
+    def given_up(self) -> bool:
+        most = self._setting.limits.most_lost
+        return most is not None and sum(each.status in ("crashed", "hung") for each in self.ranked()) >= most
 
-    def attempt(self, candidate: Candidate) -> Trial:
+    def restore(
+        self, candidates: Sequence[Candidate], progress: Callable[[str, int, int], None]
+    ) -> tuple[list[Trial], list[Candidate]]:
+        """The stored results whose code, driver and assembler are still today's, and the candidates to try again.
+
+        Only a run that ended gave a result. A refusal, a crash or a timeout may have been the machine's.
+        """
+        stored, kept, again = self._store.stored(candidates, self._setting.shape), [], []
+        identities = [self._identity(earlier[-1]) for earlier in stored]
+        for done, earlier in enumerate(stored):
+            progress("reading stored trials", done, len(stored))
+            today = identities.pop(0)()  # so that its PTX is not kept
+            if trial := next((each for each in reversed(earlier) if each.identity == today), None):
+                if trial.status in ("verified", "wrong"):
+                    kept.append((trial, earlier[-1]))
+                else:
+                    again.append(trial.candidate)
+        for trial, latest in sorted(kept, key=lambda pair: pair[0].same_code_as is not None):
+            self._keep(trial, latest)
+        return [self._trials[trial.candidate] for trial, _ in kept], again
+
+    def attempt(self, candidate: Candidate) -> Trial | None:
+        """None if it was passed over."""
         trial, built = self._untried(candidate, self._crew.build(candidate, self._setting.shape))
         if built is None:
             return self._save(trial)
         with self._lock:
-            first = self._firsts.setdefault(trial.code, own := Future[Trial]())
+            first = self._firsts.setdefault(trial.code, own := Future[Trial | None]())
         if first is not own:
-            twin = first.result()
+            if (twin := first.result()) is None:
+                return None
             shared: Facts = {key: getattr(twin, key) for key in _RESULTS}
             time_ms = twin.first_ms or twin.time_ms
             return self._save(replace(trial, **shared, time_ms=time_ms, same_code_as=str(twin.candidate)))
         try:
-            best = min((each.time_ms for each in self.ranked() if each.time_ms), default=None)
-            trial = self._save(self._estimated(self._judged(trial, methodcaller("trial", built, best))))
+            own.set_result(self._run(trial, built))
         except BaseException as error:
             own.set_exception(error)
-            raise
-        own.set_result(trial)
-        return trial
+        return own.result()
+
+    def fail(self, trial: Trial, status: Status, cause: str) -> None:
+        """Store a fault that the caller has found."""
+        self._save(replace(trial, status=status, cause=cause, time_ms=None, confirmed=False))
+
+    def drop_faulty(self) -> None:
+        """Code that is wrong on another shape cannot win. That is not stored here, so it ends with the fault itself."""
+        for trial in (each for each in self.ranked() if each.time_ms):
+            if fault := self._store.fault(trial):
+                cause = f"{fault.path} has the same code as {fault.status}: {fault.cause}"
+                self._trials[trial.candidate] = replace(trial, status="wrong", cause=cause, time_ms=None)
 
     def race(self) -> None:
         """Time the fastest again, taking turns on one GPU. Their first times were taken apart, and may be luck."""
@@ -93,7 +116,7 @@ class Trials:
         builds = [self._crew.build(each.candidate, each.shape) for each in finalists]
         job = methodcaller("race", [each.result() for each in builds])
         try:
-            results = self._crew.run(job, len(finalists) * self._setting.time_limit, self._staging)
+            results = self._crew.run(job, len(finalists) * self._setting.limits.time_limit, self._staging)
         except JobError:  # each ran well alone, so none can be blamed: their first times stand
             return
         for trial, facts in zip(finalists, results, strict=True):
@@ -111,18 +134,42 @@ class Trials:
     def _staging(self) -> Job[None]:
         return methodcaller("stage", self._setting.op, self._setting.shape, self._setting.seed)
 
+    def _identity(self, latest: Trial) -> Callable[[], object]:
+        """Of the code that a stored trial's candidate has today. It is generated again only if ptxgen has changed."""
+        if latest.source and latest.source == self._crew.source:
+            return lambda: (*latest.code, assembler())
+        building = self._crew.build(latest.candidate, latest.shape, assemble=False)
+        return lambda: self._untried(latest.candidate, building)[0].identity
+
+    def _keep(self, stored: Trial, latest: Trial) -> None:
+        trial = self._estimated(replace(stored, source=self._crew.source))
+        if trial.code not in self._firsts:  # the twin that was run may be outside today's space
+            trial = replace(trial, same_code_as=None)
+            self._firsts[trial.code] = Future()
+            self._firsts[trial.code].set_result(trial)
+        self._trials[trial.candidate] = trial if trial == latest else self._save(trial)
+
+    def _run(self, trial: Trial, built: Built) -> Trial | None:
+        with self._lane:  # so that what follows is decided when its turn has come
+            if self.given_up:
+                return None
+            best = min((each.time_ms for each in self.ranked() if each.time_ms), default=None)
+            return self._save(self._estimated(self._judged(trial, methodcaller("trial", built, best))))
+
     def _untried(self, candidate: Candidate, building: Future[Built]) -> tuple[Trial, Built | None]:
-        untried = partial(Trial, candidate, self._setting.shape, assembler=assembler())
+        untried = partial(Trial, candidate, self._setting.shape, assembler=assembler(), source=self._crew.source)
         try:
             built = building.result()
         except JobError as error:
+            if error.raised is MachineError:
+                raise MachineError(str(error)) from None
             return untried("", 0, "refused", _cause(error)), None
         facts: Facts = {key: getattr(built, key) for key in ("registers", "spill_bytes", "launch_hash")}
         return untried(built.code_hash, built.kernel.plan.shared, **facts), built
 
     def _judged(self, trial: Trial, job: Job[Facts], patience: float = 1) -> Trial:
         try:
-            return replace(trial, **self._crew.run(job, patience * self._setting.time_limit, self._staging))
+            return replace(trial, **self._crew.run(job, patience * self._setting.limits.time_limit, self._staging))
         except JobError as error:
             status = "refused" if error.ending == "failed" else error.ending
             return replace(trial, status=status, cause=_cause(error), time_ms=None)

@@ -11,10 +11,10 @@ import pytest
 import yaml
 
 from ptxgen.cuda import CudaDevice
+from ptxgen.journal import read_records
 from ptxgen.spec import load_spec
 from ptxgen.tune import tune_spec
 from ptxgen.tune.runners import Timer
-from ptxgen.tune.store import read_records
 from tests.cuda.standin import driver as standin
 from tests.cuda.standin.driver import Gpu
 from tests.cuda.standin.machine import environment, run_module
@@ -38,7 +38,7 @@ def timer(driver, monkeypatch, *change, **gpu):
 
 
 def latest(path):
-    return {tuple(record["spec"]["kernel"]["tile"]): record for record in read_records(path / "trials.jsonl")}
+    return {tuple(record["spec"]["kernel"]["tile"]): record for record in read_records(path / "trials.jsonl", 1)}
 
 
 @with_stand_in
@@ -143,11 +143,11 @@ def test_a_run_that_is_stopped_goes_on_without_losing_or_repeating_a_trial(libra
         first.send_signal(stop)
         told = first.communicate(timeout=60)[1]  # it ends only when the workers, which share it, have
     assert (first.returncode, "Traceback" in told) == (130 if stop == signal.SIGINT else -stop, False)
-    before = read_records(tmp_path / FOLDER / "trials.jsonl")
+    before = read_records(tmp_path / FOLDER / "trials.jsonl", 1)
     assert set(latest(tmp_path / FOLDER)) == {SMALL, MIDDLE}
 
     done = run_module(library, *arguments)
-    records = read_records(tmp_path / FOLDER / "trials.jsonl")
+    records = read_records(tmp_path / FOLDER / "trials.jsonl", 1)
     assert (done.returncode, "2 stored trials were kept" in done.stderr, records[: len(before)]) == (0, True, before)
     first_timings = [tuple(each["spec"]["kernel"]["tile"]) for each in records if each["stage"] != "final"]
     assert sorted(first_timings) == [SMALL, MIDDLE, LARGE]

@@ -65,6 +65,19 @@ def test_occupancy():
     assert blocks_per_sm(a100, 1024, 16, 0) == 2
 
 
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_the_tools_leave_no_file_and_on_linux_need_no_disk(nvdisasm, monkeypatch, tmp_path, in_memory):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing" if in_memory else tmp_path))
+    if not in_memory:
+        monkeypatch.delattr("os.memfd_create")
+    ptx = f".version 7.0\n.target sm_80\n.address_size 64\n.entry k{in_memory:d}() {{ ret; }}"
+    assert "EXIT" in tools.disassemble(tools.assemble(ptx, "sm_80").cubin)
+    assert ("kernel.ptx, line 4" in tools.ptxas_log(ptx.replace("ret", "rot"), "sm_80")[1], [*tmp_path.iterdir()]) == (
+        True,
+        [],
+    )
+
+
 def test_ptxas_reports_spills(ptxas):
     ptx = kernel_for(Gemm(), [], tile=(128, 128, 32), warps=(2, 2), splits=1).plan().ptx()
     squeezed = tools.assemble(ptx.replace(".minnctapersm 2", ".minnctapersm 4"), "sm_80").entries["gemm_mma"]

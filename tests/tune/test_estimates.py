@@ -6,14 +6,13 @@ import json
 import pytest
 
 from ptxgen.dtypes import bf16
+from ptxgen.journal import read_records
 from ptxgen.kernels import candidates
 from ptxgen.kernels.gpus import typical_gpu
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.plan.manifest import code_hash
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec import load_spec
-from ptxgen.tune.shortlist import shortlist
-from ptxgen.tune.store import read_records
 from tests.support import SMALL_SPEC, kernel_for, ptxgen, write_spec
 
 SPEC = SMALL_SPEC + "tune: {stages: [1, 2, 3], prefetch: [on, off]}\n"
@@ -45,8 +44,8 @@ def test_candidates_are_assembled_and_ranked_and_the_leaders_verified(tmp_path, 
 
     winner = folder(tmp_path) / "winner-40x72x104.yaml"
     assert "not measured" in winner.read_text()
-    best = min(read_records(folder(tmp_path) / "trials.jsonl"), key=lambda record: record["time_ms"])
-    assert sum(record["confirmed"] for record in read_records(folder(tmp_path) / "trials.jsonl")) == 3 + 1
+    best = min(read_records(folder(tmp_path) / "trials.jsonl", 1), key=lambda record: record["time_ms"])
+    assert sum(record["confirmed"] for record in read_records(folder(tmp_path) / "trials.jsonl", 1)) == 3 + 1
     assert code_hash(load_spec(winner).choose().plan().ptx()) == best["code_hash"]
 
 
@@ -91,13 +90,6 @@ def test_two_specs_of_one_name_and_an_empty_output_are_refused(tmp_path):
     result = ptxgen("tune", tmp_path, "--results", tmp_path / "r")
     assert (result.exit_code, (tmp_path / "r").exists()) == (2, False)
     assert all(words in result.stderr for words in ("same output files", "its output is empty"))
-
-
-def test_the_shortlist_starts_with_the_default_and_is_varied():
-    op, shape = Gemm(), GemmShape(4096, 4096, 4096)
-    chosen = shortlist(candidates(op, A100, {}), shape, typical_gpu(A100), 16)
-    assert chosen[0] == kernel_for(op, [shape])
-    assert len({candidate.config.tile for candidate in chosen}) >= 8
 
 
 def test_the_model_respects_the_roofline_and_the_plain_lessons():

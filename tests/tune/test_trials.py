@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ptxgen.emulator import Emulator
+from ptxgen.journal import append_record, read_records
 from ptxgen.tune.runners import Checker
-from ptxgen.tune.store import append_record, read_records
-from tests.support import SMALL_SPEC
+from tests.support import SMALL_SPEC, write_spec
 from tests.tune.planting import crew_with, in_tile, tuned
 
 SPEC = SMALL_SPEC + "tune: {tile: [32x32x32, 32x64x32]}\n"
@@ -37,12 +37,14 @@ def crew(*change):
         ("// Main loop", "ret (; //", "refused", "ptxas"),
     ],
 )
-def test_a_faulty_favourite_is_recorded_never_wins_and_is_not_tried_again(ptxas, tmp_path, old, new, status, cause):
+def test_a_faulty_favourite_is_recorded_never_wins_and_is_tried_again_unless_wrong(
+    ptxas, tmp_path, old, new, status, cause
+):
     tuning, trials = tuned(tmp_path, SPEC, crew(in_tile(FIRST, old, new)))
     assert (tuning.ok, tuning.standings[0].winner) == (True, trials[SECOND])
     assert (trials[FIRST].status, trials[FIRST].time_ms, cause in trials[FIRST].cause) == (status, None, True)
     again = crew(in_tile(FIRST, old, new))
-    assert (tuned(tmp_path, SPEC, again)[1], again.tried) == (trials, [])
+    assert (tuned(tmp_path, SPEC, again)[1], again.tried) == (trials, [trials[FIRST].candidate] * (status != "wrong"))
 
 
 def test_a_generator_that_raises_costs_only_its_candidate(tmp_path):
@@ -53,12 +55,13 @@ def test_a_generator_that_raises_costs_only_its_candidate(tmp_path):
     assert (tuning.ok, trials[FIRST].status, "ZeroDivisionError" in trials[FIRST].cause) == (True, "refused", True)
 
 
-def test_a_run_with_no_right_candidate_fails_and_leaves_the_last_good_files(tmp_path):
+def test_a_run_with_no_right_candidate_fails_and_loses_nothing(tmp_path):
     tuned(tmp_path, SPEC, crew())
     before = {path: path.read_bytes() for path in (tmp_path / RECORDS).parent.iterdir()}
     tuning, _ = tuned(tmp_path, SPEC, crew(lambda _, ptx: ptx.replace("bar.sync 0;", "")))
     assert (tuning.ok, [path.name for path in tuning.files]) == (False, ["trials.jsonl", "failed.md", "failed.csv"])
-    assert all(path.read_bytes().startswith(content) for path, content in before.items())
+    now = {path: path.with_name(path.name.replace("winner", "failed-winner")) for path in before}
+    assert all(now[path].read_bytes().startswith(content) for path, content in before.items())
 
 
 def test_identical_code_runs_once_and_shares_its_fate(tmp_path):
@@ -69,6 +72,35 @@ def test_identical_code_runs_once_and_shares_its_fate(tmp_path):
         first, twin = tuning.standings[0].trials
         assert (len(once.tried), twin.same_code_as, tuning.ok) == (1, str(first.candidate), ok)
         assert (twin.status, twin.time_ms) == (first.status, first.time_ms)
+
+
+def test_a_twin_wins_a_search_that_leaves_out_the_one_that_was_run(tmp_path):
+    twin = tuned(tmp_path, SMALL_SPEC + "tune: {repack: [on, off]}\n", crew())[0].standings[0].trials[1]
+    tuning, _ = tuned(tmp_path, SMALL_SPEC + f"tune: {{repack: [{twin.candidate.config.repack}]}}", crew())
+    assert tuning.standings[0].winner.candidate == twin.candidate
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["echo 'ptxas fatal   : Internal error: writing file' >&2; exit 255", "kill -9 $$"],
+    ids=["disk", "killed"],
+)
+def test_a_failure_of_the_machine_stops_the_run_and_is_not_stored(tmp_path, monkeypatch, script):
+    (tool := write_spec(tmp_path, f'#!/bin/sh\n[ "$1" = --version ] && exit\n{script}\n', "ptxas")).chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PTXGEN_PTXAS", str(tool))
+        tuning, trials = tuned(tmp_path, SPEC, crew())
+    assert (tuning.ok, "memory" in tuning.stopped, trials, (tmp_path / RECORDS).exists()) == (False, True, {}, False)
+    assert tuned(tmp_path, SPEC, crew())[0].standings[0].winner.candidate.config.tile == FIRST
+
+
+def test_resuming_generates_nothing_unless_ptxgen_has_changed(tmp_path):
+    def builds(source):
+        (each := crew()).source = source
+        tuning, _ = tuned(tmp_path, SPEC, each)
+        return tuning.standings[0].resumed, len(each._builds)
+
+    assert [builds(source) for source in "aabb"] == [(0, 2), (2, 0), (2, 2), (2, 0)]
 
 
 def test_a_larger_budget_adds_to_what_is_stored_and_fresh_ignores_it(tmp_path):
@@ -82,7 +114,7 @@ def test_a_larger_budget_adds_to_what_is_stored_and_fresh_ignores_it(tmp_path):
 @pytest.mark.parametrize("change", ["code", "problem", "driver", "gpu", "assembler", "launch_hash", "time_ms", "stage"])
 def test_a_stored_result_is_not_served_once_anything_it_rests_on_has_changed(tmp_path, change):
     tuned(tmp_path, SPEC, crew(), budget=1)
-    records = [record | {change: "other"} for record in read_records(tmp_path / RECORDS)]
+    records = [record | {change: "other"} for record in read_records(tmp_path / RECORDS, 1)]
     if change not in ("code", "problem"):
         kept = [{key: value for key, value in each.items() if (key, change) != ("stage",) * 2} for each in records]
         (tmp_path / RECORDS).write_text("".join(json.dumps(record) + "\n" for record in kept))
@@ -109,5 +141,5 @@ def test_writers_that_share_a_file_lose_nothing(tmp_path):
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(write, range(4)))
-    keys = sorted(record["key"] for record in read_records(tmp_path / "shared.jsonl"))
+    keys = sorted(record["key"] for record in read_records(tmp_path / "shared.jsonl", 1))
     assert keys == [[writer, number] for writer in range(4) for number in range(200)]

@@ -10,9 +10,10 @@ from ptxgen.tune.strategies.base import InOrder, Strategy
 from ptxgen.tune.strategies.features import Floats, Point
 from ptxgen.tune.strategies.guided import Guided
 
-__all__ = ["STRATEGIES", "Strategy", "make_strategy"]
+__all__ = ["DEFAULT_STRATEGY", "STRATEGIES", "Strategy", "make_strategy"]
 
 STRATEGIES = ("guided", "exhaustive", "random")
+DEFAULT_STRATEGY = STRATEGIES[0]
 
 
 def strategy_name(given: str) -> str:

@@ -15,11 +15,14 @@ class Strategy(ABC):
         self._pending: list[int] = []
         self._told: dict[int, float | None] = {}
 
-    def ask(self) -> int | None:
-        """A point that was neither asked nor told, if one is left. Earlier ones need not have been told yet."""
+    def ask(self, wanted: int | None = None) -> int | None:
+        """A point that was neither asked nor told, if one is left: `wanted`, or else the strategy's choice.
+
+        Earlier ones need not have been told yet.
+        """
         if not self._free.any():
             return None
-        index = self._choose()
+        index = self._choose() if wanted is None else wanted
         self._free[index] = False
         self._pending.append(index)
         return index

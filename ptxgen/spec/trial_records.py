@@ -1,18 +1,31 @@
-"""Which lines of `trials.jsonl` can be reported. A damaged one is named, and costs only itself."""
+"""Which lines of `trials.jsonl` can be relied on. A damaged one is named, and costs only itself."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ptxgen.journal import Record, numbered_records
-from ptxgen.tune.store import RECORD_FORMAT
-from ptxgen.tune.trial import FAILING
 
-PASSING = ("verified", "unverified")
+RECORDS, RECORD_FORMAT = "trials.jsonl", 1
+PASSING, FAILING = ("verified", "unverified"), ("wrong", "refused", "crashed", "hung")
 
 _REQUIRED = ("basis", "gpu", "spec", "code_hash", "status")
-_TEXTS = ("gpu", "code_hash", "launch_hash", "run", "driver", "assembler", "cause", "stage", "same_code_as")
+_TEXTS = (
+    "gpu",
+    "code_hash",
+    "launch_hash",
+    "run",
+    "driver",
+    "assembler",
+    "cause",
+    "stage",
+    "same_code_as",
+    "compiler",
+    "race",
+    "source",
+)
 _PLOTTED = ("time_ms", "first_ms", "floor_ms", "flops", "bytes")
-_NUMBERS = (*_PLOTTED, "spread", "max_error", "registers", "spill_bytes", "shared")
+_NUMBERS = (*_PLOTTED, "spread", "max_error")
+_COUNTS = ("registers", "spill_bytes", "shared")
 _NUMERIC = (int, float)
 _FLAGS = ("cold", "confirmed", "winner")
 # Far beyond any real figure, and narrow enough that no quotient of two overflows.
@@ -39,6 +52,9 @@ def _fault(record: Record) -> str | None:
     for key in _NUMBERS:
         if (value := get(key)) is not None and not (type(value) in _NUMERIC and 0 <= value < _MOST):
             return f"its {key} is not a finite number of 0 or more"
+    for key in _COUNTS:
+        if (value := get(key)) is not None and not (type(value) is int and 0 <= value < _MOST):
+            return f"its {key} is not a whole number of 0 or more"
     for key in _PLOTTED:
         if (value := get(key)) and value < _LEAST:
             return f"its {key} is too small to be real"

@@ -1,0 +1,117 @@
+"""Tuning one spec: search each shape, and write it all down."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+
+from ptxgen.cuda import CudaDevice
+from ptxgen.documents import DocumentError
+from ptxgen.emulator import Emulator
+from ptxgen.errors import DeviceError, MachineError
+from ptxgen.ops import Shape
+from ptxgen.plan.device import Device
+from ptxgen.ptx.targets import Target
+from ptxgen.spec import Spec
+from ptxgen.tune.crew import Crew, OwnProcess
+from ptxgen.tune.limits import Limits
+from ptxgen.tune.runners import Checker, Timer
+from ptxgen.tune.search import Progress, Search
+from ptxgen.tune.store import Store
+from ptxgen.tune.strategies import DEFAULT_STRATEGY
+from ptxgen.tune.trial import Basis, Standings
+from ptxgen.tune.trials import Setting, Trials
+from ptxgen.workers import core_count
+
+
+@dataclass
+class Tuning:
+    name: str
+    target: Target
+    basis: Basis
+    standings: list[Standings] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    stopped: str | None = None  # why not every shape was searched
+
+    @property
+    def crashed(self) -> bool:
+        return any(trial.status == "crashed" for each in self.standings for trial in each.trials)
+
+    @property
+    def ok(self) -> bool:
+        return self.stopped is None and all(each.winner for each in self.standings)
+
+
+def tuning_target(spec: Spec, device: Device | Crew, target: Target | None = None) -> Target:
+    with _crew_of(device) as crew:
+        return target or spec.target or crew.target
+
+
+def check_tunable(spec: Spec, device: Device | Crew, target: Target) -> None:
+    with _crew_of(device) as crew:
+        for shape in spec.shapes:
+            spec.search_space(shape, target)  # which raises if it is empty
+            op = spec.op.suited_to([shape])
+            reason = None if shape.outputs else "its output is empty"
+            if crew.station.model and not reason:
+                reason = crew.run(methodcaller("no_room", op, shape))
+            if reason:
+                raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be tuned: {reason}")])
+
+
+def tune_spec(
+    spec: Spec,
+    device: Device | Crew,
+    results: Path,
+    target: Target | None = None,
+    limits: Limits | None = None,
+    seed: int = 0,
+    progress: Progress = lambda *_: None,
+    strategy: str = DEFAULT_STRATEGY,
+    fresh: bool = False,
+) -> Tuning:
+    """Each trial is on disk as soon as it ends, and a later call goes on from those unless `fresh`.
+
+    On a `Device`, candidates run in this process, where a crash ends the tuning. A `Fleet`'s crew survives one.
+    """
+    limits = limits or Limits()
+    with _crew_of(device) as crew:
+        target = tuning_target(spec, crew, target)
+        check_tunable(spec, crew, target)
+        tuning = Tuning(spec.name, target, crew.basis(target))
+        store = Store(results, spec.name, target, tuning.basis, crew.model(target))
+        for shape in spec.shapes:
+            alone = replace(spec, op=spec.op.suited_to([shape]), shapes=(shape,))
+            setting = Setting(alone.op, shape, seed, limits)
+            trials = Trials(crew, store, setting)
+            search = Search(crew, spec.search_space(shape, target), setting, strategy)
+            try:
+                search.run(trials, store.winners(alone), fresh, partial(_on_shape, progress, shape))
+            except (DeviceError, MachineError) as error:
+                tuning.stopped = str(error)
+            tuning.standings.append(search.standings(trials))
+            store.crown(tuning.standings[-1].winner)
+            if tuning.stopped:
+                break
+        crew.clear()
+    store.retract_wrong_winners()
+    tuning.files = store.publish(tuning.standings, whole=tuning.ok)
+    return tuning
+
+
+def _on_shape(progress: Progress, shape: Shape, doing: str, done: int, steps: int) -> None:
+    progress(f"{shape}: {doing}", done, steps)
+
+
+@contextmanager
+def _crew_of(device: Device | Crew) -> Iterator[Crew]:
+    if isinstance(device, Crew):
+        yield device
+        return
+    runner = Timer(device) if isinstance(device, CudaDevice) else Checker(Emulator())
+    with ExitStack() as cleanup:
+        cleanup.callback(runner.clear)
+        yield Crew(runner.station(), [OwnProcess(runner)], cleanup.enter_context(ThreadPoolExecutor(core_count())))
