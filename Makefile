@@ -11,12 +11,14 @@ OLD_BINDINGS := $(VENV)/cuda-bindings-13.0
 # Apart from the other tools, since on Linux it can bring gigabytes of CUDA libraries, and releases of its own of theirs.
 TORCH := $(VENV)/torch-2.13
 
-.PHONY: demo test test-torch lint wheel-check benchmark gpu-kit gpu-check clean
+.PHONY: setup demo test test-torch lint wheel-check benchmark gpu-kit gpu-check clean
 
 demo: $(VENV)/.ptxgen
 	$(BIN)/ptxgen emit $(SPEC) -o build/$(basename $(notdir $(SPEC))).ptx
 	$(BIN)/ptxgen verify $(SPEC)
 	$(BIN)/ptxgen tune $(SPEC)
+
+setup: $(VENV)/.dev
 
 # Compiled first, since the tests start hundreds of processes and Python may have been told to cache nothing.
 test: $(VENV)/.dev

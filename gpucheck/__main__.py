@@ -21,11 +21,11 @@ def main() -> int:
             print(kit.prepare(folder, **given))
             return 0
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # every core has a process of its own
-        with tempfile.TemporaryDirectory(prefix="ptxgen-site-", ignore_cleanup_errors=True) as site:
-            kit.activate(folder, Path(site))
+        with tempfile.TemporaryDirectory(prefix="ptxgen-", ignore_cleanup_errors=True) as scratch:
+            kit.activate(folder, Path(scratch, "site"))
             from gpucheck.run import run
 
-            return run(Options(**given), started)
+            return run(Options(**given), started, Path(scratch))
     except ModuleNotFoundError as error:
         print(f"error: {error}; put it in the kit with `python -m gpucheck prepare --with PACKAGE`", file=sys.stderr)
     except (PtxgenError, OSError) as error:
@@ -55,7 +55,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--match", type=_pattern, default=usual.match, metavar="REGEX", help="only the tasks with such a STEP/NAME")
     add("--specs", nargs="+", type=Path, default=(), metavar="PATH", help="benchmark these, not the suites")
     add("--tests", nargs="+", type=Path, default=usual.tests, metavar="PATH", help="where the gpu tests are")
-    add("--budget", type=_count, default=usual.budget, help=f"candidates for each shape; default: {usual.budget}")
+    add("--results", type=Path, default=usual.results, metavar="DIR", help="stored trials to start from; only read")
+    add("--budget", type=_count, default=usual.budget, help=f"trials for each shape; default: {usual.budget}")
     add("--seconds", type=_positive, default=usual.seconds, help=f"of each final timing; default: {usual.seconds:g}")
     add("--time-limit", type=_positive, default=usual.time_limit, metavar="SECONDS", help="for a kernel to end in")
     return parser

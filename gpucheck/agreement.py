@@ -1,4 +1,4 @@
-"""The emulator against the hardware, on each family's default kernels and on the corpus.
+"""The emulator against the hardware, on kernels with every feature and on the corpus.
 
 Both must be right. Where they differ in any bit, the hardware's output is kept: it is the one that counts.
 """
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import as_completed
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,10 @@ from typing import Any
 import numpy as np
 import yaml
 
-from gpucheck import defaults
+from gpucheck import coverage
+from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
+from gpucheck.turns import interleaved
 from ptxgen.bench.machine import Machine
 from ptxgen.bench.track import Track
 from ptxgen.cuda import CudaDevice
@@ -31,6 +33,7 @@ from ptxgen.launchfile import load_launch_file
 from ptxgen.plan.arrays import Array, array_dtype
 from ptxgen.plan.device import Device
 from ptxgen.verify.problem import scaled_error
+from ptxgen.workers import JobError
 
 _CORPUS = "corpus "
 _PATIENCE = 2  # times a kernel's time limit, since a task has many cases
@@ -54,24 +57,27 @@ class Emulated:
     details: dict[str, Any]
 
 
+_Job = Callable[[Machine], Emulated | str]  # or why there is nothing to run
+
+
 def compare(session: Session) -> None:
     data = os.environ.get("PTXGEN_TEST_DATA")
     folders = sorted(Path(data, "corpus").glob("*/expect.yaml")) if data else []
-    jobs: dict[str, Callable[[Machine], Emulated | str]] = {
-        name: partial(_emulate_default, name) for name in defaults.NAMES
-    }
-    jobs |= {
-        _CORPUS + path.parent.name: partial(_emulate_folder, path.parent)
+    subjects = coverage.subjects(session)
+    own: list[tuple[str, _Job]] = [(name, partial(_emulate_subject, subject)) for name, subject in subjects.items()]
+    corpus: list[tuple[str, _Job]] = [
+        (_CORPUS + path.parent.name, partial(_emulate_folder, path.parent))
         for path in folders
         if not path.parent.name.startswith("fault-")  # what these do on a GPU is undefined
-    }
+    ]
+    jobs = dict(interleaved([own, corpus]))
     if not folders:
         jobs[_CORPUS + "all"] = _no_corpus
     names = {session.pool.submit(partial(jobs[name], session.bench.machine)): name for name in session.pending(jobs)}
     try:
         for future in as_completed(names, session.until - time.monotonic()):
             with session.blaming(names[future]):
-                _run_and_judge(session, names[future], future.result())
+                _run_and_judge(session, names[future], subjects.get(names[future]), future.result())
             if not session.has_time:
                 break
     except TimeoutError:
@@ -81,12 +87,24 @@ def compare(session: Session) -> None:
             future.cancel()
 
 
-def _run_and_judge(session: Session, name: str, emulated: Emulated | str) -> None:
+def _run_and_judge(session: Session, name: str, subject: coverage.Subject | None, emulated: Emulated | str) -> None:
     if isinstance(emulated, str):
         session.record(name, "skipped", emulated)
+    elif subject and (reason := known_hangs(session).reason(subject.candidate)):
+        session.record(name, "skipped", reason)
     else:
-        job = partial(_run_on_gpu, emulated.run, emulated.ptx, emulated.assembled)
-        _judge(session, name, emulated, session.worker.call(job, _PATIENCE * session.options.time_limit))
+        job, labels = (
+            partial(_run_on_gpu, emulated.run, emulated.ptx, emulated.assembled),
+            subject.labels if subject else (),
+        )
+        try:
+            hardware = session.worker.call(job, _PATIENCE * session.options.time_limit)
+        except JobError as error:
+            session.record(name, session.status_of(error), str(error), **evidence([(labels, error.ending)]))
+        else:
+            _judge(
+                session, name, replace(emulated, details=emulated.details | evidence([(labels, "passed")])), hardware
+            )
 
 
 def _judge(session: Session, name: str, emulated: Emulated, hardware: Result) -> None:
@@ -120,20 +138,19 @@ def _no_corpus(machine: Machine) -> str:
     return "neither the kit nor PTXGEN_TEST_DATA has a corpus"
 
 
-def _emulate_default(name: str, machine: Machine) -> Emulated | str:
-    if isinstance(default := defaults.build(name, machine), str):
-        return default
-    run, kernel = partial(_run_default, default), default.kernel
-    details = {"spec": default.spec, "cases": [case.shape.to_dict() for case in default.cases]}
+def _emulate_subject(subject: coverage.Subject, machine: Machine) -> Emulated:
+    built = coverage.build(subject, machine.capability)
+    run, kernel = partial(_run_subject, built), built.kernel
+    details = {"spec": built.spec, "cases": [case.shape.to_dict() for case in built.cases]}
     return Emulated(run, run(Emulator(sms=machine.model.sms)), kernel.ptx, kernel.assembled, details)
 
 
-def _run_default(default: defaults.Default, device: Device) -> Result:
+def _run_subject(built: coverage.Built, device: Device) -> Result:
     result = Result()
-    for index, case in enumerate(default.cases):
+    for index, case in enumerate(built.cases):
         problem = case.problem()
         with problem.operands(device) as operands:
-            outcome = operands.run(default.kernel.plan, default.kernel.ptx)
+            outcome = operands.run(built.kernel.plan, built.kernel.ptx)
         result.outputs.update({f"{index}-{name}": output for name, output in outcome.outputs.items()})
         result.problems.extend(f"on {case.shape}: {each}" for each in problem.judge(outcome).problems)
     return result

@@ -3,23 +3,28 @@
 import io
 import os
 import re
+import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
-from gpucheck.archive import FAILURES
+from gpucheck.features import labels_of
+from gpucheck.hangs import Hangs, evidence, known_hangs
 from gpucheck.options import Options
 from gpucheck.session import Session
 from ptxgen.cuda import CudaDevice
 from ptxgen.errors import InputError, KernelFault
+from ptxgen.kernels import Candidate
+from ptxgen.plan import Plan
 from ptxgen.workers import JobError, Worker, report
 
 _MOST_PROCESSES = 14
-_PATIENCE, _COLLECTING = 10, 120.0  # times a kernel's time limit, since a test also compiles; seconds
+_PATIENCE, _COLLECTING = 10, 120.0  # times a kernel's time limit, for each kernel of a test; seconds
 
 
 def run_tests(session: Session) -> None:
@@ -36,26 +41,33 @@ def run_tests(session: Session) -> None:
 
 
 def _run_shard(session: Session, count: int, index: int, worker: Worker[CudaDevice]) -> None:
-    running: list[str] = []
+    running, kernels = list[str](), list[frozenset[str]]()
 
     def listen(message: tuple[str, Any]) -> None:
         kind, value = message
-        running[:] = [value] if kind == "begun" else []
         if kind == "collected":
             session.pending(value)
-        elif kind == "ended":
-            session.record(*value)
+        elif kind == "begun":
+            running[:], kernels[:] = [value], []
+        elif kind == "kernel":
+            kernels.append(value)
+        else:
+            running.clear()
+            session.record(*value, **evidence((labels, value[1]) for labels in kernels if value[1] == "passed"))
 
     unfinished = True
     while unfinished and session.has_time:
         done = {task["task"]: task["status"] for task in session.archive.of_step("tests")}
-        shard = _Shard(session.options, index, count, done, session.until - time.monotonic() + time.time())
+        until = session.until - time.monotonic() + time.time()
         try:
-            unfinished = worker.call(shard.run, _COLLECTING, listen)
+            unfinished = worker.call(
+                _Shard(session.options, index, count, done, until, known_hangs(session)).run, _COLLECTING, listen
+            )
         except JobError as error:
             if not running:
                 raise
-            session.record(running.pop(), error.ending if error.ending in FAILURES else "failed", str(error))
+            last = evidence((labels, error.ending) for labels in kernels[-1:])
+            session.record(running.pop(), session.status_of(error), str(error), **last)
         worker.stop()  # pytest runs once in a process
 
 
@@ -68,6 +80,7 @@ class _Shard:
     count: int
     done: dict[str, str]  # each finished test's status
     until: float  # by the wall clock, which processes share
+    hangs: Hangs
     reports: list[Any] = field(default_factory=list)
     crashed: bool = False
 
@@ -95,6 +108,7 @@ class _Shard:
         limit = _PATIENCE * self.options.time_limit
         _tell("collected", [item.nodeid for item in session.items], limit)
         items = self._own(session.items)
+        Candidate.plan = partialmethod(_watched_plan, self, Candidate.plan)  # type: ignore[assignment,method-assign]
         for item, following in zip(items, [*items[1:], None], strict=False):
             if self.crashed or time.time() > self.until:
                 break
@@ -126,6 +140,17 @@ class _Shard:
             return "crashed", f"{failures}\n{fault}".strip()
         skips = [each.longreprtext for each in self.reports if each.skipped]
         return ("failed", failures) if failures else ("skipped", skips[0]) if skips else ("passed", None)
+
+
+def _watched_plan(candidate: Candidate, shard: _Shard, plan: Callable[[Candidate], Plan]) -> Plan:
+    """A test plans a kernel before it runs it. That says which kernel a hang was, and is the time to avoid another."""
+    import pytest
+
+    if reason := shard.hangs.reason(candidate):
+        pytest.skip(reason)
+    if threading.current_thread() is threading.main_thread():  # two that wrote at once would garble the pipe
+        _tell("kernel", labels_of(candidate), _PATIENCE * shard.options.time_limit)
+    return plan(candidate)
 
 
 def _tell(kind: str, value: object, limit: float) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from gpucheck import ROOT
 
 # In order, with each one's share of the budget. What a step does not use goes to those after it.
-STEPS = {"smoke": 6, "defaults": 18, "agreement": 9, "tests": 20, "sanitizer": 6, "tune": 4, "host": 2, "bench": 35}
+STEPS = {"smoke": 8, "defaults": 15, "probes": 8, "agreement": 7, "tests": 14, "sanitizer": 10, "tune": 4, "host": 2}
+STEPS["bench"] = 32
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Options:
     match: str = ""
     specs: Sequence[Path] = ()
     tests: Sequence[Path] = (ROOT / "tests",)
-    budget: int = 12
+    results: Path = ROOT / "results"
+    budget: int = 24
     seconds: float = 1.0
     time_limit: float = 5.0

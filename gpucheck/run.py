@@ -4,8 +4,9 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 
-from gpucheck import agreement, defaults, gpu_tests, host, sanitizer, speed, summary, tuning
+from gpucheck import agreement, gpu_tests, host, probes, sanitizer, smoke, speed, summary, tuning
 from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import STEPS, Options
 from gpucheck.session import ARCHIVE, SUMMARY, Session
@@ -18,8 +19,9 @@ from ptxgen.spec import load_specs
 from ptxgen.workers import OutOfTime, Pool, StartError, Worker
 
 _ACTIONS: dict[str, Callable[[Session], None]] = {
-    "smoke": defaults.smoke,
+    "smoke": smoke.smoke,
     "defaults": speed.bench_defaults,
+    "probes": probes.measure,
     "agreement": agreement.compare,
     "tests": gpu_tests.run_tests,
     "sanitizer": sanitizer.sanitize,
@@ -31,7 +33,7 @@ _ITSELF = "the step itself"
 _GRACE = 15.0  # seconds past the budget, for the task in hand
 
 
-def run(options: Options, started: float) -> int:
+def run(options: Options, started: float, scratch: Path) -> int:
     """The exit status: 1 if anything failed, or nothing passed."""
     own, end = options.out / ARCHIVE, started + 60 * options.minutes
     if options.resume and own.exists() and not (options.resume.exists() and own.samefile(options.resume)):
@@ -44,7 +46,7 @@ def run(options: Options, started: float) -> int:
 
     with Worker(Track, Track.check) as worker, Pool(deadline=end + _GRACE) as pool:
         try:
-            bench = Bench(worker, pool)
+            bench = Bench(worker, pool, scratch / "results")
         except StartError as error:
             raise DeviceError(f"gpu-check needs a GPU: {error}") from None
         worker.deadline, provenance = end + _GRACE, bench.machine.provenance()
@@ -52,6 +54,7 @@ def run(options: Options, started: float) -> int:
             archive.check_resumable(earlier, provenance)
         suites = [suite_of_spec(spec, bench.machine) for spec in specs] or list(SUITES.values())
         session = Session(options, archive or Archive(provenance), worker, pool, bench, suites)
+        session.restore_trials()
         session.save()
         try:
             _run_steps(session, end)

@@ -1,4 +1,4 @@
-"""The program that compute-sanitizer watches: a pickled default kernel, on its cases."""
+"""The program that compute-sanitizer watches: a pickled kernel, on its cases."""
 
 import pickle
 import sys
@@ -11,12 +11,12 @@ ALL_RIGHT = "every case was right"
 
 
 def main(path: Path) -> int:
-    default = pickle.loads(path.read_bytes())
-    kernel = default.kernel
+    built = pickle.loads(path.read_bytes())
+    kernel = built.kernel
     try:
         with CudaDevice(guard=0) as gpu:  # a guard would hide from the tool what is read just outside a buffer
             gpu.modules.load(kernel.ptx, kernel.assembled)
-            for case in default.cases:
+            for case in built.cases:
                 if problems := case.problem().check(gpu, kernel.plan, kernel.ptx).problems:
                     print(f"on {case.shape}: {problems[0]}")
                     return 1

@@ -1,22 +1,24 @@
-"""NVIDIA's compute-sanitizer on a default kernel of each family of each op, on the awkward shapes."""
+"""NVIDIA's compute-sanitizer on kernels with every feature of every family, on the awkward shapes."""
 
 import pickle
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
-from gpucheck.defaults import FAMILIES, first_default, hanging_families
+from gpucheck import coverage
+from gpucheck.coverage import Built, Subject
+from gpucheck.hangs import known_hangs
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
 from gpucheck.session import Session
 from ptxgen.files import file_stem, last_line
 from ptxgen.ptx.tools import find_tool
 
-# The quickest first, each with what a kernel must have for it to apply. Every status of the driver is checked anyway,
+# Each with what a kernel must have for it to apply. Every status of the driver is checked anyway,
 # and the bindings' search for entry points would count as errors.
 _TOOLS = {
     "memcheck": (r"\.entry", "no entry", ("--report-api-errors", "no", "--padding", "4096")),
@@ -31,21 +33,29 @@ _LONGEST_LOG = 1 << 16
 
 
 def sanitize(session: Session) -> None:
-    tasks = {f"{op} {family} {tool}": (op, family, tool) for tool in _TOOLS for op, family in FAMILIES}
+    tasks = in_turns(coverage.subjects(session).values())
     tasks = {name: tasks[name] for name in session.pending(tasks)}
     if (program := find_tool("compute-sanitizer")) is None:
         for name in tasks:
             session.record(name, "skipped", "there is no compute-sanitizer; PTXGEN_COMPUTE_SANITIZER can name one")
         return
     limit, at_once = _PATIENCE * session.options.time_limit, min(session.pool.size, _AT_ONCE)
-    with tempfile.TemporaryDirectory(prefix="ptxgen-") as scratch:
-        commands = _commands(session, tasks, program, Path(scratch))
+    needed = {subject.name: subject for subject, _ in tasks.values()}.values()
+    with coverage.building(session, needed) as builds, tempfile.TemporaryDirectory(prefix="ptxgen-") as scratch:
+        commands = _commands(session, tasks, builds, program, Path(scratch))
         with closing(run_programs(session, commands, at_once, limit)) as endings:
             for ended in endings:
                 status, cause = verdict(ended, limit)
                 log = None if status == "passed" else f"sanitizer/{file_stem(ended.name)}.txt"
                 session.attach({log: ended.output[:_LONGEST_LOG]} if log else {})
                 session.record(ended.name, status, cause, log=log)
+
+
+def in_turns(subjects: Iterable[Subject]) -> dict[str, tuple[Subject, str]]:
+    """By name. Neighbours have different tools, and every kernel has one tool before any has a second."""
+    tools, listed = list(_TOOLS), list(enumerate(subjects))
+    pairs = ((subject, tools[(place + turn) % len(tools)]) for turn in range(len(tools)) for place, subject in listed)
+    return {f"{subject.name} {tool}": (subject, tool) for subject, tool in pairs}
 
 
 def verdict(ended: Ended, limit: float) -> tuple[str, str | None]:
@@ -64,21 +74,21 @@ def verdict(ended: Ended, limit: float) -> tuple[str, str | None]:
 
 
 def _commands(
-    session: Session, tasks: dict[str, tuple[str, str, str]], program: Path, scratch: Path
+    session: Session,
+    tasks: Mapping[str, tuple[Subject, str]],
+    builds: Mapping[str, Future[Built]],
+    program: Path,
+    scratch: Path,
 ) -> Iterator[tuple[str, Sequence[str]]]:
     """Of the tasks that apply. The others are recorded."""
-    kernels = dict.fromkeys(task[:2] for task in tasks.values())
-    built = {each: session.pool.submit(partial(first_default, *each, session.bench.machine)) for each in kernels}
-    for name, (op, family, tool) in tasks.items():
+    for name, (subject, tool) in tasks.items():
         feature, lack, options = _TOOLS[tool]
         with session.blaming(name):
-            if family in hanging_families(session, op):
-                session.record(name, "skipped", "its every kernel hung in smoke")
-            elif isinstance(default := built[op, family].result(), str):
-                session.record(name, "skipped", default)
-            elif not re.search(feature, default.kernel.ptx):
+            if reason := known_hangs(session).reason(subject.candidate):
+                session.record(name, "skipped", reason)
+            elif not re.search(feature, (built := builds[subject.name].result()).kernel.ptx):
                 session.record(name, "skipped", f"the kernel has {lack}")
             else:
-                (path := scratch / file_stem(name)).write_bytes(pickle.dumps(default))
+                (path := scratch / file_stem(name)).write_bytes(pickle.dumps(built))
                 command = [program, "--tool", tool, *options, "--show-backtrace", "no"]
                 yield name, list(map(str, [*command, sys.executable, "-m", "gpucheck.sanitized", path]))

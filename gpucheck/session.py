@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any
 
 from gpucheck.archive import FAILURES, Archive
@@ -15,6 +16,7 @@ from gpucheck.summary import markdown_summary
 from ptxgen.bench import Bench, Suite
 from ptxgen.bench.track import Track
 from ptxgen.files import last_line, printable, write_files
+from ptxgen.spec.history import place_name
 from ptxgen.workers import JobError, Pool, Worker
 
 ARCHIVE, SUMMARY = "gpu-check.zip", "summary.md"
@@ -62,10 +64,31 @@ class Session:
         try:
             yield
         except JobError as error:
-            self.record(name, error.ending if error.ending in FAILURES else "failed", str(error), **details)
+            self.record(name, self.status_of(error), str(error), **details)
+
+    @staticmethod
+    def status_of(error: JobError) -> str:
+        return error.ending if error.ending in FAILURES else "failed"
 
     def attach(self, files: Mapping[str, str | bytes]) -> None:
         self.archive.files |= {name: each.encode() if isinstance(each, str) else each for name, each in files.items()}
+
+    def restore_trials(self) -> None:
+        """Fill the tuner's scratch folder with this GPU's stored trials: the archive's, or else the tree's."""
+        place = place_name("measured", self.bench.machine.model.name, "")
+        stored = (path for path in self.options.results.glob(f"*/{place}/*") if path.is_file())
+        files = {path.parts[-3:]: path.read_bytes() for path in stored}
+        archived = {PurePosixPath(name).parts: content for name, content in self.archive.files.items()}
+        files |= {at[1:]: each for at, each in archived.items() if at[::2] == ("results", place) and at[1] != ".."}
+        write_files({self.bench.results.joinpath(*parts): content for parts, content in files.items()})
+
+    def attach_trials(self) -> None:
+        folder, place = self.bench.results, place_name("measured", self.bench.machine.model.name, "")
+        with self._lock:  # a winner's file may have been retracted
+            self.archive.files = {name: each for name, each in self.archive.files.items() if f"/{place}/" not in name}
+            self.attach(
+                {f"results/{path.relative_to(folder).as_posix()}": path.read_bytes() for path in folder.glob("*/*/*")}
+            )
 
     def save(self) -> None:
         with self._lock:

@@ -1,20 +1,22 @@
 """The benchmark's steps. What they leave under results/ in the archive is laid out as `ptxgen bench` writes it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from gpucheck.defaults import hanging_families
+from gpucheck.features import labels_of
+from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
 from gpucheck.summary import bench_records
+from gpucheck.turns import interleaved
 from ptxgen.bench import Effort, Suite, ceilings, tables
 from ptxgen.bench.contest import Record
 from ptxgen.bench.gemm.triton_peer import TRITON
 from ptxgen.bench.store import RECORDS, folder_name, suite_files
 from ptxgen.bench.suite import OURS, Workload
 from ptxgen.bench.workload import OpWorkload
-from ptxgen.kernels import families_of
+from ptxgen.kernels import choose
 
 _FIRST_LOOK = 0.3  # of the final timing's length
 
@@ -33,36 +35,41 @@ def bench_tuned(session: Session) -> None:
 
 
 def _bench(session: Session, suites: Sequence[Suite], effort: Effort, results: str) -> None:
-    rows = {
-        f"{suite.name} {each}": (suite, _without_hanging(each, session)) for suite in suites for each in suite.workloads
-    }
+    rows = dict(interleaved([(f"{suite.name} {each}", (suite, each)) for each in suite.workloads] for suite in suites))
     names = session.pending(rows)
     try:
-        with closing(session.bench.measure([rows[name] for name in names], effort)) as records:
+        with closing(session.bench.measure(_without_hangs(session, [rows[name] for name in names]), effort)) as records:
             for name, record in zip(names, records, strict=True):
-                session.record(name, *_verdict(record), record=record)
+                session.attach_trials()
+                session.record(name, *_verdict(record), record=record, **_evidence(session, rows[name][1], record))
                 if not session.has_time:
                     break
     finally:
+        session.attach_trials()
         _publish(session, suites, f"{results}/{folder_name(session.bench.machine.model.name)}")
 
 
-def _without_hanging(workload: Workload, session: Session) -> Workload:
-    if not isinstance(workload, OpWorkload) or "family" in workload.axes:
-        return workload
-    hanging = hanging_families(session, workload.op.name)
-    # The families of later tiers are no contenders, so a hang in one changes nothing.
-    leading = [name for name, family in families_of(workload.op.name).items() if not family.tier]
-    others = [name for name in leading if name not in hanging]
-    return replace(workload, axes={**workload.axes, "family": others}) if others and others != leading else workload
+def _without_hangs(session: Session, rows: Sequence[tuple[Suite, Workload]]) -> Iterator[tuple[Suite, Workload]]:
+    """Each as late as can be, so that it is spared what the rows before it have found to hang."""
+    for suite, workload in rows:
+        spares = known_hangs(session).spares
+        yield suite, replace(workload, may_run=spares) if isinstance(workload, OpWorkload) else workload
+
+
+def _evidence(session: Session, workload: Workload, record: Record) -> Record:
+    if not isinstance(workload, OpWorkload):
+        return {}
+    op, shapes, target = workload.op, [workload.shape], workload.target or session.bench.machine.target
+    trials = (each for each in tables.our_trials(record) if "settings" in each)
+    return evidence((labels_of(choose(op, shapes, target, each["settings"])), each["status"]) for each in trials)
 
 
 def _verdict(record: Record) -> tuple[str, str | None]:
     if tables.is_sound(record):
         return "passed", None
-    ours = record["peers"][OURS]
-    worst = next((trial for trial in ours["trials"] if trial["status"] in tables.FAULTS), ours)
-    return worst["status"] if worst["status"] in ("crashed", "hung") else "failed", worst["cause"]
+    worst = next((each for each in tables.our_trials(record) if each["status"] in tables.FAULTS), record["peers"][OURS])
+    status = {"crashed": "crashed", "hung": "hung", "unavailable": "skipped"}.get(worst["status"], "failed")
+    return status, worst["cause"]
 
 
 def _publish(session: Session, suites: Sequence[Suite], folder: str) -> None:

@@ -1,5 +1,6 @@
 """An archive in brief."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from ptxgen.bench.contest import Record
 from ptxgen.files import last_line, markdown_text
 from ptxgen.tune.tables import markdown_rows
 
-HOST_COST = "results/host-cost.md"
+HOST_COST, PROBES = "results/host-cost.md", "results/probes.md"
 _TIMED = {"defaults": "untuned", "bench": "tuned"}
 _FAILURES_SHOWN = 200
 
@@ -57,8 +58,8 @@ def markdown_summary(archive: Archive, suites: Sequence[Suite]) -> str:
         for task in failures[:_FAILURES_SHOWN]:
             line = f"{task['step']}/{task['task']}: {task['status']}: {last_line(task['cause'])}"
             lines.append(f"- {markdown_text(line[:400])}")
-    if HOST_COST in archive.files:
-        lines += ["", f"#{archive.files[HOST_COST].decode().rstrip()}"]  # its heading, a level down
+    for name in (name for name in (PROBES, HOST_COST) if name in archive.files):
+        lines += ["", re.sub(r"(?m)^#", "##", archive.files[name].decode().rstrip())]  # its headings, a level down
     for step, kind in _TIMED.items():
         for suite in suites:
             if records := bench_records(archive, step, suite.name):

@@ -1,51 +1,56 @@
 """`ptxgen tune` itself, briefly, on each family of each op. The suites are tuned in the step that benchmarks them."""
 
-import tempfile
-from functools import partial
-from pathlib import Path
+from typing import Any
 
-from gpucheck.defaults import FAMILIES
+from gpucheck.coverage import FAMILIES
+from gpucheck.features import labels_of
+from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
-from ptxgen.bench.track import Track
 from ptxgen.documents import DocumentError
-from ptxgen.spec import find_specs, load_spec
+from ptxgen.spec import Spec, load_spec, load_specs
 from ptxgen.tune import Limits, tune_spec
-from ptxgen.workers import report
+from ptxgen.tune.crew import Crew
+from ptxgen.tune.fleet import worker_on
 
-_SPECS = {
-    "gemm": "dtypes: bf16\nshape: {m: 1024, n: 1024, k: 1024}",
-    "grouped_gemm": "dtypes: bf16\nshape: {m: 1024, n: 512, k: 512, experts: 8}",
-    "q4k_gemv": "dtypes: f16\nshape: {m: 4, n: 1024, k: 2048}",
+_PROBLEMS: dict[str, dict[str, Any]] = {
+    "gemm": {"dtypes": "bf16", "shape": {"m": 1024, "n": 1024, "k": 1024}},
+    "grouped_gemm": {"dtypes": "bf16", "shape": {"m": 1024, "n": 512, "k": 512, "experts": 8}},
+    "q4k_gemv": {"dtypes": "f16", "shape": {"m": 4, "n": 1024, "k": 2048}},
 }
-_TRIALS = 4
-_PATIENCE = 4  # times a kernel's time limit, since a trial also compiles
+_TRIALS, _MOST_LOST = 4, 2
 
 
 def tune(session: Session) -> None:
     options = session.options
-    limits, limit = Limits(min(options.budget, _TRIALS)), _PATIENCE * options.time_limit
-    with tempfile.TemporaryDirectory(prefix="ptxgen-") as scratch:
-        paths = find_specs(options.specs) if options.specs else [_written(Path(scratch), *each) for each in FAMILIES]
-        by_name, results = {load_spec(path).name: path for path in paths}, Path(scratch, "results")
+    specs = load_specs(options.specs) if options.specs else [spec_for(*each) for each in FAMILIES]
+    by_name = {spec.name: spec for spec in specs}
+    with worker_on(0) as worker:  # as the command has it
+        worker.deadline = session.worker.deadline
         for name in session.pending(by_name):
             if not session.has_time:
                 break
-            with session.blaming(name):
-                session.record(name, *session.worker.call(partial(_tune, by_name[name], results, limits, limit), limit))
-            files = (path for path in results.rglob("*") if path.is_file())
-            session.attach({path.relative_to(scratch).as_posix(): path.read_bytes() for path in files})
+            _tune(session, by_name[name], Crew(session.bench.station, [worker], session.pool))
 
 
-def _written(folder: Path, op: str, family: str) -> Path:
-    path = folder / (f"tune-{family}.yaml" if op == "gemm" else f"tune-{op}-{family}.yaml")
-    path.write_text(f"op: {op}\n{_SPECS[op]}\nkernel: {{family: {family}}}\n")
-    return path
+def spec_for(op: str, family: str) -> Spec:
+    return load_spec({"name": f"tune-{op}-{family}", "op": op, **_PROBLEMS[op], "kernel": {"family": family}})
 
 
-def _tune(path: Path, results: Path, limits: Limits, limit: float, track: Track) -> tuple[str, str | None]:
+def _tune(session: Session, spec: Spec, crew: Crew) -> None:
+    options, hangs = session.options, known_hangs(session)
+    limits = Limits(min(options.budget, _TRIALS), None, options.time_limit, _MOST_LOST, hangs.spares)
     try:
-        tuning = tune_spec(load_spec(path), track.gpu, results, limits=limits, progress=lambda *_: report(None, limit))
+        space = spec.search_space(spec.shapes[0], spec.target or crew.target)
+        if not any(map(hangs.spares, space)):
+            session.record(spec.name, "skipped", hangs.reason(space[0]))
+            return
+        tuning = tune_spec(spec, crew, session.bench.results, limits=limits, fresh=True)
     except DocumentError as error:  # the family is not for this GPU
-        return "skipped", error.mistakes[0].message
-    causes = [f"{trial.candidate}: {trial.cause}" for each in tuning.standings for trial in each.trials if trial.cause]
-    return "crashed" if tuning.crashed else "failed" if causes else "passed", "\n".join(causes) or None
+        session.record(spec.name, "skipped", error.mistakes[0].message)
+        return
+    trials = [trial for each in tuning.standings for trial in each.trials]
+    causes = [f"{trial.candidate}: {trial.cause}" for trial in trials if trial.cause] + [tuning.stopped or ""]
+    lost = next((trial.status for trial in trials if trial.status in ("crashed", "hung")), None)
+    cause, found = "\n".join(causes).strip(), evidence((labels_of(each.candidate), each.status) for each in trials)
+    session.attach_trials()
+    session.record(spec.name, lost or ("failed" if cause else "passed"), cause or None, **found)

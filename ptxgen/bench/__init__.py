@@ -1,6 +1,7 @@
 """Tuned kernels beside their peers, in one run on one GPU. docs/benchmarks.md gives the method."""
 
-from ptxgen.bench.contest import Bench, Effort
+from ptxgen.bench.contest import Effort
+from ptxgen.bench.runner import Bench
 from ptxgen.bench.suite import Suite
 from ptxgen.bench.suites import SUITES, suite_of_spec
 

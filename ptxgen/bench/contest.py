@@ -1,22 +1,21 @@
-"""Measuring workloads. Variants are built on the spare cores and checked one by one; each peer's fastest is found in a
-heat, and those are timed afresh against one another.
+"""One workload's contest. Variants are checked one by one, each peer's fastest is found in a heat, and those are timed
+afresh against one another.
 """
 
 import statistics
 from collections import Counter, deque
-from collections.abc import Generator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
 from operator import methodcaller
 from typing import Any, TypeAlias
 
-from ptxgen.bench.suite import OURS, Contender, Peer, Suite, Variant, Workload
+from ptxgen.bench.suite import OURS, UNTUNED, Contender, Peer, Workload
 from ptxgen.bench.track import Track
 from ptxgen.cuda.timing import median_and_spread
 from ptxgen.errors import Unavailable
-from ptxgen.workers import JobError, Pool, Worker
+from ptxgen.tune import Limits
+from ptxgen.workers import JobError, Worker
 
 RECORD_FORMAT = 1
 Record: TypeAlias = dict[str, Any]
@@ -24,20 +23,20 @@ Record: TypeAlias = dict[str, Any]
 _HEAT_ROUNDS, _FINAL_ROUNDS = 4, 12
 _HEAT_MS = 12.0  # for each variant
 _PATIENCE = 20  # times the time limit, for what may load a library or compute a reference
-_MOST_LOST = 3  # variants of one peer that may crash or hang on one workload, before the rest are passed over
+MOST_LOST = 3  # variants of one peer that may crash or hang on one workload, before the rest are passed over
 
 
 @dataclass(frozen=True)
 class Effort:
-    budget: int = 16  # variants of ours for each workload; 1 is the untuned default
+    budget: int = Limits.budget  # of the tuner's trials for each workload; 1 is the untuned default alone
     seconds: float = 3.0  # of the final timing, which is about what the clock takes to settle
     time_limit: float = 10.0  # after which a kernel has hung
     seed: int = 0
 
 
 @dataclass(eq=False)
-class _Entry:
-    """One variant on one workload. With no `built`, it says why its peer has none."""
+class Entry:
+    """One variant on one workload. With no `built` it is only reported: a tuner's loser, or a missing peer."""
 
     peer: Peer
     built: Future[Contender] | None
@@ -47,58 +46,14 @@ class _Entry:
         self.facts |= {"status": "unavailable" if error.raised is Unavailable else error.ending, "cause": str(error)}
 
 
-class Bench:
-    def __init__(self, worker: Worker[Track], pool: Pool) -> None:
-        self._worker, self._pool = worker, pool
-        self.machine = worker.call(Track.machine, limit=60)
-        self._head = {"format": RECORD_FORMAT, "run": datetime.now(UTC).isoformat(timespec="seconds")}
-        self._built: dict[Variant, Future[Contender]] = {}
-
-    def measure(self, rows: Sequence[tuple[Suite, Workload]], effort: Effort) -> Generator[Record, None, None]:
-        """A record for each row, in order. Later rows are built while the GPU times the earlier ones."""
-        listings = deque(
-            [
-                (peer, self._pool.submit(partial(peer.variants, workload, self.machine, effort.budget)))
-                for peer in suite.peers
-            ]
-            for suite, workload in rows
-        )
-        ahead: deque[list[_Entry]] = deque()
-        try:
-            for suite, workload in rows:
-                while listings and len(ahead) <= self._pool.size:
-                    ahead.append([entry for listing in listings.popleft() for entry in self._entries(*listing)])
-                facts: Record = {"suite": suite.name, "workload": str(workload), "problem": workload.to_dict()}
-                facts |= {"flops": workload.flops, "bytes": workload.bytes_moved}
-                facts |= {"budget": effort.budget, "seconds": effort.seconds, "seed": effort.seed}
-                outcome = _Contest(self._worker, workload, effort, ahead.popleft()).outcome()
-                yield self._head | self.machine.provenance() | facts | outcome
-        finally:
-            for _, future in (listing for each in listings for listing in each):
-                future.cancel()
-            self._built = {variant: future for variant, future in self._built.items() if not future.cancel()}
-
-    def _entries(self, peer: Peer, listing: Future[list[Variant]]) -> list[_Entry]:
-        try:
-            variants = listing.result()
-        except JobError as error:
-            absent = _Entry(peer, None)
-            absent.fail(error)
-            return [absent]
-        for variant in variants:
-            if variant not in self._built:
-                self._built[variant] = self._pool.submit(partial(variant.build, *variant.arguments))
-        return [_Entry(peer, self._built[variant], {"settings": dict(variant.settings)}) for variant in variants]
-
-
-class _Contest:
-    def __init__(self, worker: Worker[Track], workload: Workload, effort: Effort, entries: list[_Entry]) -> None:
+class Contest:
+    def __init__(self, worker: Worker[Track], workload: Workload, effort: Effort, entries: list[Entry]) -> None:
         self._worker, self._workload, self._effort, self._entries = worker, workload, effort, entries
         self._long_limit = _PATIENCE * effort.time_limit
         self._conditions: Record = {"cold": None, "clock_mhz": None, "error": None}
 
     def outcome(self) -> Record:
-        finals: dict[_Entry, list[float]] = {}
+        finals: dict[Entry, list[float]] = {}
         try:
             finalists = self._heat(self._admit_all())
             if finalists:
@@ -112,8 +67,8 @@ class _Contest:
         names = dict.fromkeys(entry.peer.name for entry in self._entries)
         return self._conditions | {"peers": {name: self._standing(name, finals) for name in names}}
 
-    def _admit_all(self) -> list[_Entry]:
-        waiting, admitted = deque(entry for entry in self._entries if entry.built), list[_Entry]()
+    def _admit_all(self) -> list[Entry]:
+        waiting, admitted = deque(entry for entry in self._entries if entry.built), list[Entry]()
         lost, staged = Counter[str](), False
         while waiting:
             if not staged:
@@ -127,11 +82,11 @@ class _Contest:
                 admitted, staged, lost[name] = [], False, lost[name] + 1
             # The first may be refused for a setting of its own, as cuBLASLt's f32 partial sums can be.
             is_first = entry is next(each for each in self._entries if each.peer.name == name)
-            if (status == "unavailable" and not is_first) or lost[name] >= _MOST_LOST:
+            if (status == "unavailable" and not is_first) or lost[name] >= MOST_LOST:
                 waiting = deque(each for each in waiting if each.peer.name != name or "status" in each.facts)
         return admitted
 
-    def _admit(self, entry: _Entry) -> str:
+    def _admit(self, entry: Entry) -> str:
         assert entry.built
         limit = self._long_limit if entry.peer.is_library else self._effort.time_limit
         try:
@@ -144,7 +99,7 @@ class _Contest:
             entry.facts |= {"made_by": made_by, "max_error": verdict.max_error, "tolerance": verdict.tolerance}
         return str(entry.facts["status"])
 
-    def _heat(self, admitted: list[_Entry]) -> list[_Entry]:
+    def _heat(self, admitted: list[Entry]) -> list[Entry]:
         """Each peer's fastest."""
         counts = Counter(entry.peer.name for entry in admitted)
         if rivals := [entry for entry in admitted if counts[entry.peer.name] > 1]:
@@ -156,12 +111,12 @@ class _Contest:
             for name in counts
         ]
 
-    def _race(self, entries: list[_Entry], total_ms: float, rounds: int) -> tuple[list[list[float]], int | None]:
+    def _race(self, entries: list[Entry], total_ms: float, rounds: int) -> tuple[list[list[float]], int | None]:
         numbers = [self._entries.index(entry) for entry in entries]
         job = partial(Track.race, numbers=numbers, total_ms=total_ms, rounds=rounds)
         return self._worker.call(job, self._long_limit + 2e-3 * total_ms)
 
-    def _standing(self, name: str, finals: dict[_Entry, list[float]]) -> Record:
+    def _standing(self, name: str, finals: dict[Entry, list[float]]) -> Record:
         trials = [entry.facts for entry in self._entries if entry.peer.name == name and "status" in entry.facts]
         by_name = {entry.peer.name: (entry, samples) for entry, samples in finals.items()}
         if name not in by_name:
@@ -171,7 +126,8 @@ class _Contest:
         entry, samples = by_name[name]
         time_ms, spread = median_and_spread(samples)
         standing = entry.facts | {"status": "measured", "time_ms": time_ms, "spread": spread, "samples_ms": samples}
-        if name != OURS and OURS in by_name:
-            ratios = [theirs / ours for theirs, ours in zip(samples, by_name[OURS][1], strict=True)]
-            standing["ratio"], standing["ratio_spread"] = median_and_spread(ratios)
+        for side, key in ((OURS, "ratio"), (UNTUNED, "untuned_ratio")):
+            if name not in (OURS, side) and side in by_name:
+                ratios = [theirs / ours for theirs, ours in zip(samples, by_name[side][1], strict=True)]
+                standing[key], standing[f"{key}_spread"] = median_and_spread(ratios)
         return standing | {"trials": trials}

@@ -1,31 +1,29 @@
-"""ptxgen's own candidates: the one that `emit` would choose, and then those that `tune` would try."""
+"""ptxgen's own sides: the kernel that `tune` gives a user, and the untuned default that `emit` gives."""
 
 from typing import Any
 
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
-from ptxgen.bench.suite import OURS, Peer, Variant
+from ptxgen.bench.suite import OURS, UNTUNED, Peer, Variant
 from ptxgen.bench.workload import OpWorkload
+from ptxgen.errors import Unavailable
 from ptxgen.kernels import Candidate, candidates, choose, families_of
+from ptxgen.kernels.choice import mean_log_estimate
 from ptxgen.ops import Op
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.emit import emit
-from ptxgen.tune.shortlist import shortlist
 
 
-def _variants(workload: OpWorkload[Any, Any], machine: Machine, budget: int) -> list[Variant]:
-    op, shape, axes, target = workload.op, workload.shape, workload.axes, workload.target or machine.target
-    chosen = []
-    if all(len(values) == 1 for values in axes.values()):
-        chosen.append(choose(op, [shape], target, {key: values[0] for key, values in axes.items()}))
-    if len(chosen) < budget:
-        chosen += shortlist(candidates(op, target, axes), shape, machine.model, budget)
-    return [_variant(candidate, machine) for candidate in list(dict.fromkeys(chosen))[:budget]]
-
-
-def _variant(candidate: Candidate, machine: Machine) -> Variant:
+def _default(workload: OpWorkload[Any, Any], machine: Machine, budget: int) -> list[Variant]:
+    op, shapes, target = workload.op, [workload.shape], workload.target or machine.target
+    candidate = choose(op, shapes, target, workload.kernel)
+    if not workload.may_run(candidate):
+        others = filter(workload.may_run, candidates(op, target, workload.axes))
+        if (best := min(others, key=lambda each: mean_log_estimate(each, shapes), default=None)) is None:
+            raise Unavailable("kernels like all of its candidates have hung")
+        candidate = best
     arguments = candidate.op, candidate.family.name, candidate.config, candidate.target, machine.capability
-    return Variant(_build, arguments, candidate.settings())
+    return [Variant(_build, arguments, candidate.settings())]
 
 
 def _build(op: Op, family: str, config: Any, target: Target, capability: tuple[int, int]) -> Kernel:
@@ -33,4 +31,5 @@ def _build(op: Op, family: str, config: Any, target: Target, capability: tuple[i
     return Kernel.of(emitted.plan, emitted.ptx, capability)
 
 
-PTXGEN = Peer(OURS, _variants)
+# A suite lists the first. With a budget to tune in, the tuner's winner takes its place, and the second joins.
+PTXGEN, DEFAULT = Peer(OURS, _default), Peer(UNTUNED, _default)

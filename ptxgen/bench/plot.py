@@ -19,7 +19,7 @@ def plot(suite: Suite, records: Sequence[Record]) -> bytes:
     """A PNG."""
     figure = Figure(figsize=(12, 2 + 0.36 * len(records)), dpi=110, layout="constrained")
     ratios, rates = figure.subplots(1, 2, sharey=True)
-    names = [peer.name for peer in suite.peers]
+    names = list(records[-1]["peers"])
     for index, name in enumerate(names):
         colour, height = _COLOURS[index % len(_COLOURS)], 0.8 / len(names)
         shift = (index - (len(names) - 1) / 2) * height

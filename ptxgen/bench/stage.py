@@ -65,6 +65,16 @@ class Stage:
                 if name in self.patterns:
                     self._fill(name)
 
+    def inputs_are_intact(self) -> bool:
+        """It reads them all back, so it is for after a failure."""
+        for name, pattern in self.patterns.items():
+            placement = self.placements[name]
+            if placement.layout.tensor.role == "input":
+                found = self.gpu.download(placement.address, placement.layout.size - placement.layout.start)
+                if not np.array_equal(found, np.resize(pattern.view(np.uint8), found.size)):
+                    return False
+        return True
+
     def elements(self, name: str, indices: Iterable[Array]) -> Array:
         """An input as it was filled, at every combination of the indices given for each axis."""
         layout, pattern = self.placements[name].layout, self.patterns[name]

@@ -8,7 +8,7 @@ from ptxgen.bench.contest import RECORD_FORMAT, Record
 from ptxgen.bench.suite import OURS, Suite
 from ptxgen.bench.tables import csv_table, markdown_table
 from ptxgen.files import file_stem, write_files
-from ptxgen.tune.store import append_record, read_records
+from ptxgen.journal import append_record, read_records
 
 RECORDS = "records.jsonl"
 

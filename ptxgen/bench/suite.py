@@ -11,7 +11,7 @@ from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.timing import Launcher
 from ptxgen.verify import Verdict
 
-OURS = "ptxgen"
+OURS, UNTUNED = "ptxgen", "untuned"
 
 
 class Workload(Protocol):
@@ -71,3 +71,4 @@ class Suite:
     workloads: Sequence[Workload]
     peers: Sequence[Peer]  # ours among them
     goal: Goal | None = None
+    tuned_as: str | None = None  # the spec whose stored trials it shares

@@ -21,5 +21,7 @@ def suite_of_spec(spec: Spec, machine: Machine) -> Suite:
         spec.search_space(shape, target)
         if not shape.outputs:
             raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be timed: its output is empty")])
-    workloads = [op.WORKLOAD(spec.op.suited_to([shape]), shape, spec.axes, spec.target) for shape in spec.shapes]
-    return Suite(f"spec-{spec.name}", workloads, op.PEERS)
+    workloads = [
+        op.WORKLOAD(spec.op.suited_to([shape]), shape, spec.kernel, spec.tune, spec.target) for shape in spec.shapes
+    ]
+    return Suite(f"spec-{spec.name}", workloads, op.PEERS, tuned_as=spec.name)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ptxgen.bench.contest import Record
-from ptxgen.bench.suite import OURS, Suite
+from ptxgen.bench.suite import OURS, UNTUNED, Suite
 from ptxgen.files import last_line, markdown_text
 from ptxgen.kernels.family import settings_text
 from ptxgen.tune.tables import csv_rows, markdown_rows
@@ -26,16 +26,26 @@ def gigabytes_per_second(record: Record, name: str = OURS) -> float | None:
 
 def is_sound(record: Record) -> bool:
     """Ours was measured, and no variant of it went wrong. A peer's failure is not ours."""
-    ours = record["peers"][OURS]
-    return ours["status"] == "measured" and not any(trial["status"] in FAULTS for trial in ours["trials"])
+    return record["peers"][OURS]["status"] == "measured" and not any(
+        each["status"] in FAULTS for each in our_trials(record)
+    )
+
+
+def our_trials(record: Record) -> list[Record]:
+    return [trial for name, peer in record["peers"].items() if name in (OURS, UNTUNED) for trial in peer["trials"]]
 
 
 def summary(suite: Suite, records: Sequence[Record]) -> dict[str, Any]:
     """Whether a goal is `met` is None unless every workload was measured."""
-    ratios = {}
+    ratios: dict[str, dict[str, Any]] = {}
     for name in (peer.name for peer in suite.peers if peer.name != OURS):
         if found := [ratio for record in records if (ratio := record["peers"].get(name, {}).get("ratio"))]:
             ratios[name] = {"shapes": len(found), "mean": statistics.geometric_mean(found), "least": min(found)}
+            # Over the same shapes, or the two could not be compared.
+            untuned = [
+                each["peers"][name].get("untuned_ratio") for each in records if "ratio" in each["peers"].get(name, {})
+            ]
+            ratios[name]["untuned_mean"] = statistics.geometric_mean(untuned) if all(untuned) else None
     facts = {"suite": suite.name, "shapes": len(suite.workloads), "ratios": ratios}
     if (goal := suite.goal) is None:
         return facts | {"tflops": max((tflops(record) or 0 for record in records), default=0) or None, "goal": None}
@@ -55,6 +65,8 @@ def summary_rows(suite: Suite, records: Sequence[Record]) -> list[dict[str, str]
         goal = facts["goal"] if suite.goal and suite.goal.peer == name else {}
         row = {"suite": suite.name, "against": name, "shapes": f"{ratios.get('shapes', 0)} of {facts['shapes']}"}
         row["geometric mean"] = _beside(ratios.get("mean"), goal.get("mean"), "{:.3f}x")
+        if any(UNTUNED in record["peers"] for record in records):
+            row[UNTUNED] = _figure(ratios.get("untuned_mean"), "{:.3f}x")
         row["least"] = _beside(ratios.get("least"), goal.get("least"), "{:.3f}x")
         row["TFLOP/s"] = _beside(facts["tflops"], goal.get("tflops"), "{:.0f}") if goal else ""
         row["goal"] = {True: "met", False: "missed", None: "not judged"}[goal["met"]] if goal else ""
@@ -81,7 +93,7 @@ def setbacks(records: Sequence[Record]) -> list[str]:
     for record in records:
         for name, peer in record["peers"].items():
             left_out = (trial for trial in peer["trials"] if trial["status"] != "verified")
-            faults = [trial for trial in left_out if name == OURS or trial["status"] in FAULTS]
+            faults = [trial for trial in left_out if name in (OURS, UNTUNED) or trial["status"] in FAULTS]
             for each in faults or [peer] * (peer["status"] != "measured"):
                 who = f"{name} {_settings(each)}".strip()
                 line = f"{who}: {each['status']}: {last_line(each['cause'])}"
@@ -103,10 +115,14 @@ def ceilings_line(ceilings: Sequence[Record]) -> str:
 def markdown_table(suite: Suite, records: Sequence[Record], ceilings: Sequence[Record]) -> str:
     last = records[-1]
     makers = sorted({peer["made_by"] for each in records for peer in each["peers"].values() if "made_by" in peer})
-    tuning = f"the best of up to {last['budget']} candidates" if last["budget"] > 1 else "the untuned default"
+    tuning = f"the winner of tune with a budget of {last['budget']}" if last["budget"] > 1 else "the untuned default"
     about = f"Times are {conditions(last)}, with {', '.join(makers) or 'no code that ran'}. Ours is {tuning}."
     lines = [f"# {markdown_text(suite.name)}", "", markdown_text(f"{about} {ceilings_line(ceilings)}".strip()), ""]
-    lines += ["A ratio is the peer's time over ours. ± is the interquartile range over the median.", ""]
+    lines += [
+        "A ratio is the peer's time, or the untuned default's, over ours."
+        " ± is the interquartile range over the median.",
+        "",
+    ]
     rows = [
         workload_row(each) | {"MHz": _figure(each["clock_mhz"], "{}"), "kernel": _settings(each["peers"][OURS])}
         for each in records
@@ -126,7 +142,7 @@ def csv_table(records: Sequence[Record]) -> str:
             {"format": TABLE_FORMAT, **{key: record[key] for key in shared}, "peer": name}
             | {key: peer.get(key) for key in own}
             | {"tflops": tflops(record, name), "gb_per_s": gigabytes_per_second(record, name)}
-            | {"settings": _settings(peer)}
+            | {"settings": _settings(peer), "untuned_ratio": peer.get("untuned_ratio")}
             for record in records
             for name, peer in record["peers"].items()
         ]

@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from ptxgen.bench.stage import Stage
 from ptxgen.cuda import CudaDevice
+from ptxgen.kernels import Candidate
+from ptxgen.kernels.family import Axes, any_candidate, axes_of
 from ptxgen.ops import Op, Shape
 from ptxgen.ptx.targets import Target
 from ptxgen.verify import Verdict
@@ -20,8 +22,15 @@ AShape = TypeVar("AShape", bound=Shape)
 class OpWorkload(ABC, Generic[AnOp, AShape]):
     op: AnOp
     shape: AShape
-    axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # limits on our kernel's settings
-    target: Target | None = None  # None for the GPU's own
+    # These limit our kernels, and change nothing of the problem. The first two are a spec's sections.
+    kernel: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    tune: Mapping[str, Sequence[Any]] = field(default_factory=dict, compare=False)
+    target: Target | None = field(default=None, compare=False)  # None for the GPU's own
+    may_run: Callable[[Candidate], bool] = field(default=any_candidate, compare=False)
+
+    @property
+    def axes(self) -> Axes:
+        return axes_of(self.kernel, self.tune)
 
     def __str__(self) -> str:
         return str(self.shape)

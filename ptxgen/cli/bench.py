@@ -25,10 +25,12 @@ def bench(
             autocompletion=completion.suites,
         ),
     ] = None,
-    budget: Annotated[int, typer.Option(min=1, help="Our candidates for each shape; 1 is the untuned default.")] = 16,
+    budget: Annotated[int, typer.Option(min=1, help="Trials of tune for each shape; 1 times only the default.")] = 24,
     seconds: Annotated[float, typer.Option(help="How long each shape's finalists are timed.")] = 3.0,
     time_limit: Annotated[float, typer.Option(help="Seconds after which a kernel counts as hung.")] = 10.0,
-    results: Annotated[Path, typer.Option(metavar="DIR", help="Where records, tables and plots go.")] = Path("results"),
+    results: Annotated[Path, typer.Option(metavar="DIR", help="Where tuning trials are kept, and tables go.")] = Path(
+        "results"
+    ),
     device: Annotated[str, typer.Option(help="cuda or cuda:N.")] = "cuda",
     seed: Seed = 0,
     as_json: Json = False,
@@ -62,7 +64,7 @@ def bench(
 
         with Worker(partial(Track, ordinal or 0), Track.check) as worker, Pool() as pool:
             try:
-                session = Bench(worker, pool)
+                session = Bench(worker, pool, results)
             except StartError as error:
                 raise DeviceError(f"bench needs a GPU: {error}. Without one, `ptxgen tune` gives estimates") from None
             suites += [suite_of_spec(spec, session.machine) for spec in specs]

@@ -3,7 +3,7 @@
 import csv
 import importlib.util
 import json
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,18 +11,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from ptxgen.bench import ceilings, contest, libraries
+from ptxgen.bench import Bench, Effort, ceilings, contest, libraries, suite_of_spec
 from ptxgen.bench.gemm import triton_peer
 from ptxgen.bench.gemm.cublas import CUBLAS, CUBLAS_LT, Cublas
 from ptxgen.bench.gemm.reference import reference_plan
 from ptxgen.bench.gemm.workload import GemmWorkload
+from ptxgen.bench.ours import PTXGEN
 from ptxgen.bench.track import Track
 from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.timing import Rotation, captured, time_interleaved
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.errors import DeviceError, Unavailable
+from ptxgen.journal import read_records
 from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.tune.store import read_records
+from ptxgen.spec import load_spec
+from ptxgen.spec.winners import stored_choice
+from ptxgen.tune import tune_spec
 from ptxgen.verify import Verdict
 from ptxgen.workers import JobError
 from tests.cuda.standin.blas import CUBLAS_MS, LT_MS, Blas
@@ -201,25 +205,28 @@ def test_contenders_take_turns_in_a_rotating_order(driver):
 def test_bench_times_what_is_right_and_survives_what_is_not(library, tmp_path):
     tiles = {"32x32x32": None, "32x96x32": None, "64x96x32": "idle", "64x64x32": "crash", "64x128x32": "hang"}
     spec = "op: gemm\nname: a|b\nshape: {m: 40, n: 72, k: 24}\nepilogue: {alpha: 1.5}\n"
-    spec += (
-        f"kernel: {{family: mma, warps: [1, 2], stages: 2, splits: 1, prefetch: false}}\ntune: {{tile: {list(tiles)}}}"
-    )
+    spec += "kernel: {family: mma, tile: 32x32x32, warps: [1, 2], stages: 2, splits: 1, prefetch: false}\n"
+    spec += f"tune: {{tile: {list(tiles)}}}"
     faults = {f"tile={tile}": fault for tile, fault in tiles.items() if fault}
     options = ["--seconds", 0.01, "--time-limit", 5, "--results", tmp_path, "--json"]
     done = run_module(library, "ptxgen", "bench", write_spec(tmp_path, spec), *options, faults=faults)
     report, folder = json.loads(done.stdout), tmp_path / "bench-Stand-in_H100"
     assert (done.returncode, report["ok"], report["gpu"]) == (1, False, "Stand-in H100")
 
-    copy, read, record = read_records(folder / "records.jsonl")
+    copy, read, record = read_records(folder / "records.jsonl", 1)
     assert report["ceilings"] == {
         each["workload"]: each["bytes"] / each["peers"]["ptxgen"]["time_ms"] / 1e6 for each in (copy, read)
     }
-    ours, cublas, lt, triton = record["peers"].values()
+    ours, untuned, cublas, lt, triton = record["peers"].values()
     statuses = {"x".join(map(str, trial["settings"]["tile"])): trial["status"] for trial in ours["trials"]}
     assert statuses == dict(zip(tiles, ["verified", "verified", "wrong", "crashed", "hung"], strict=True))
     # The stand-in's time grows with the number of blocks.
     assert (ours["settings"]["tile"], ours["time_ms"]) == ([32, 96, 32], pytest.approx(0.07, rel=1e-4))
     assert (cublas["ratio"], lt["ratio"]) == pytest.approx((CUBLAS_MS / 0.07, LT_MS[2] / 0.07), rel=1e-4)
+    assert (untuned["settings"]["tile"], untuned["ratio"]) == ([32, 32, 32], pytest.approx(0.11 / 0.07, rel=1e-4))
+    assert cublas["untuned_ratio"] == pytest.approx(CUBLAS_MS / 0.11, rel=1e-4)
+    assert report["suites"][0]["ratios"]["cuBLAS"]["untuned_mean"] == pytest.approx(CUBLAS_MS / 0.11, rel=1e-4)
+    assert stored_choice(load_spec(tmp_path / "spec.yaml"), tmp_path).candidate.settings() == ours["settings"]
     assert [trial["status"] for trial in lt["trials"]] == ["verified", "verified", "wrong", "verified", "unavailable"]
     assert (triton["status"], "Triton: unavailable: the Triton kernel is a plain" in done.stderr) == (
         "unavailable",
@@ -227,7 +234,7 @@ def test_bench_times_what_is_right_and_survives_what_is_not(library, tmp_path):
     )
 
     rows = list(csv.DictReader((folder / "spec-a_b.csv").read_text().splitlines()))
-    assert [(row["peer"], row["ratio"][:5]) for row in rows[1:]] == [
+    assert [(row["peer"], row["ratio"][:5]) for row in rows[2:]] == [
         ("cuBLAS", "1.714"),
         ("cuBLASLt", "1.028"),
         ("Triton", ""),
@@ -236,6 +243,29 @@ def test_bench_times_what_is_right_and_survives_what_is_not(library, tmp_path):
     assert all(text in table for text in ("measured on Stand-in H100 (CUDA 13.0)", "1.714x", "hung: it had not ended"))
     assert "cuBLASLt heuristic=1 f32_partials=false: wrong" in table.replace("\\", "")
     assert (folder / "spec-a_b.png").read_bytes().startswith(b"\x89PNG")
+
+
+@on_one_version
+@with_stand_in
+def test_a_stored_winner_is_what_is_timed_and_one_that_fails_is_retracted(driver, monkeypatch, tmp_path):
+    base = "op: gemm\nshape: {m: 40, n: 72, k: 24}\nkernel: {family: mma, warps: [1, 2], stages: 2, splits: 1}\n"
+    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
+    # No search of two trials would find this tile, which is not among the cost model's favourites.
+    tune_spec(load_spec(write_spec(tmp_path, base + "tune: {tile: [64x96x64]}", "mine.yaml")), track.gpu, tmp_path)
+    spec = load_spec(write_spec(tmp_path, base + "tune: {tile: [32x32x32, 32x32x64, 32x64x32, 64x96x64]}"))
+    worker = SimpleNamespace(call=lambda job, limit: track.gpu.make_current() or job(track), alive=True)
+    (pool := ThreadPoolExecutor(1)).size = 1
+    bench = Bench(worker, pool, tmp_path)
+    suite = replace(suite_of_spec(spec, bench.machine), peers=[PTXGEN])
+
+    def ours():
+        (record,) = bench.measure([(suite, suite.workloads[0])], Effort(2, 0.01))
+        return record["peers"]["ptxgen"]
+
+    assert (ours()["settings"]["tile"], len(ours()["trials"])) == ([64, 96, 64], 2)
+    monkeypatch.setattr(Track, "admit", lambda *_: (Verdict(1.0, 0.0, [], "planted"), ""))
+    assert ours()["status"] == "wrong"
+    assert stored_choice(load_spec(tmp_path / "mine.yaml"), tmp_path).source is None
 
 
 def test_one_setting_that_a_peer_refuses_does_not_cost_it_the_others():
@@ -247,8 +277,8 @@ def test_one_setting_that_a_peer_refuses_does_not_cost_it_the_others():
     refusal, right = JobError("refused", "no algorithm", Unavailable), (Verdict(0.0, 0.0), "it")
     outcomes, built = iter([True, refusal, right, refusal]), Future()
     built.set_result(None)
-    entries = [contest._Entry(CUBLAS_LT, built) for _ in range(4)]
-    admitted = contest._Contest(SimpleNamespace(call=call, alive=True), None, contest.Effort(), entries)._admit_all()
+    entries = [contest.Entry(CUBLAS_LT, built) for _ in range(4)]
+    admitted = contest.Contest(SimpleNamespace(call=call, alive=True), None, contest.Effort(), entries)._admit_all()
     assert (admitted, entries[3].facts) == ([entries[1]], {})
 
 

@@ -28,7 +28,10 @@ import os
 import pytest
 from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice
-from ptxgen.dtypes import u32
+from ptxgen.dtypes import f16, u32
+from ptxgen.kernels import choose
+from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
+from ptxgen.ptx.targets import get_target
 from ptxgen.plan import Plan, Tensor
 from ptxgen.plan.operands import run_plan
 
@@ -43,6 +46,10 @@ def test_store(index):
 def test_exit():
     os._exit(3)
 
+@pytest.mark.gpu
+def test_like_one_that_hung():
+    choose(Q4kGemv(f16, f16), [Q4kShape(1, 14336, 4096)], get_target("sm_90a"), {}).plan()
+
 def test_with_no_marker():
     assert False
 """
@@ -56,7 +63,7 @@ status=$?
 echo "========= ERROR SUMMARY: 0 errors"
 exit $status
 """
-FAULTS = {"spec 'mma skinny'": "crash", "spec 'mma tf32'": "hang", "spec 'mma small'": "last bit", "// idle": "idle"}
+FAULTS = {"spec 'mma grouped'": "crash", "spec 'mma q4k'": "hang", "spec 'mma large'": "last bit", "// idle": "idle"}
 
 
 def statuses(archive, step):
@@ -76,7 +83,8 @@ def small_kit(folder):
 def test_a_run_survives_its_faults_and_a_second_goes_on_from_it(library, tmp_path):
     given = ["--kit", small_kit(tmp_path / "kit"), "--specs", write_spec(tmp_path, SPEC), "--seconds", 0.01]
     given += ["--tests", write_spec(tmp_path, TESTS, "test_some.py"), "--time-limit", 5, "--minutes", 30]
-    smoked = "smoke/mma (skinny|tf32|small)"
+    given += ["--results", tmp_path / "none"]
+    smoked = "smoke/mma (grouped|q4k|large)$"
     tool = {"PTXGEN_COMPUTE_SANITIZER": str(sanitizer := write_spec(tmp_path, SANITIZER, "sanitizer"))}
     sanitizer.chmod(0o755)
 
@@ -85,40 +93,43 @@ def test_a_run_survives_its_faults_and_a_second_goes_on_from_it(library, tmp_pat
         assert sorted(path.name for path in (tmp_path / out).iterdir()) == ["gpu-check.zip", "summary.md"]
         return done, Archive.read(tmp_path / out / "gpu-check.zip")
 
-    match = f"{smoked}|defaults|agreement/(mma small|corpus)|tests"
+    match = f"{smoked}|defaults|agreement/(mma large$|corpus)|tests"
     done, first = gpu_check(
         "first", "--steps", "smoke", "defaults", "agreement", "tests", "--match", match, faults=FAULTS
     )
     assert done.returncode == 1
-    assert statuses(first, "smoke") == {"mma skinny": "crashed", "mma small": "passed", "mma tf32": "hung"}
+    assert statuses(first, "smoke") == {"mma grouped": "crashed", "mma large": "passed", "mma q4k": "hung"}
     assert list(statuses(first, "defaults").values()) == ["passed"] * 3
-    assert statuses(first, "agreement") == {"mma small": "passed", "corpus right": "passed", "corpus idle": "failed"}
+    assert statuses(first, "agreement") == {"mma large": "passed", "corpus right": "passed", "corpus idle": "failed"}
     assert statuses(first, "tests") == {
         "test_store[1048576]": "crashed",
         "test_exit": "crashed",
+        "test_like_one_that_hung": "skipped",
         "test_store[0]": "passed",
         "test_store[1]": "failed",
     }
     assert {task["task"]: task["identical"] for task in first.of_step("agreement")} == {
         "corpus right": True,
         "corpus idle": False,
-        "mma small": False,
+        "mma large": False,
     }
     assert np.load(io.BytesIO(first.files["hardware/corpus_idle.npz"]))["c"].tolist() == [[[0xFFFF] * 8] * 8]
     assert "hardware/corpus_right.npz" not in first.files
 
     # With no faults planted, whatever ran again would now pass.
     resume = ["--resume", tmp_path / "first" / "gpu-check.zip", "--steps", "smoke", "sanitizer", "tune", "bench"]
-    done, second = gpu_check("second", *resume, "--match", f"{smoked}|sanitizer/gemm naive|tune|bench", faults={})
+    done, second = gpu_check(
+        "second", *resume, "--match", f"{smoked}|sanitizer/naive large [a-z]+check|tune|bench", faults={}
+    )
     assert (second.tasks.items() >= first.tasks.items(), second.files.items() >= first.files.items()) == (True, True)
     assert statuses(second, "tune") | statuses(second, "bench") == {
         "little": "passed",
         "spec-little 40x72x24 nn": "passed",
     }
     assert statuses(second, "sanitizer") == {
-        "gemm naive memcheck": "passed",
-        "gemm naive synccheck": "skipped",
-        "gemm naive racecheck": "skipped",
+        "naive large memcheck": "passed",
+        "naive large synccheck": "skipped",
+        "naive large racecheck": "skipped",
     }
     assert (tmp_path / "sanitizer.calls").read_text().startswith("--tool memcheck --report-api-errors no")
     assert {
@@ -127,7 +138,7 @@ def test_a_run_survives_its_faults_and_a_second_goes_on_from_it(library, tmp_pat
         "results/little/measured-Stand-in_H100/winner-40x72x24.yaml",
     } <= second.files.keys()
     summary = (tmp_path / "second" / "summary.md").read_text()
-    assert "- smoke/mma tf32: hung" in summary
+    assert "- smoke/mma q4k: hung" in summary
     assert "| tuned | spec-little | cuBLASLt | 1 of 1 | 1.029x |" in summary
     assert (done.returncode, "1.029x" in done.stdout, len(done.stdout.splitlines()) < 25) == (1, True, True)
 
@@ -135,7 +146,7 @@ def test_a_run_survives_its_faults_and_a_second_goes_on_from_it(library, tmp_pat
 def test_a_spent_budget_starts_nothing_and_another_gpus_archive_is_refused(library, tmp_path):
     done = run_module(library, "gpucheck", "run", "--out", tmp_path, "--minutes", 1e-6)
     archive = Archive.read(path := tmp_path / "gpu-check.zip")
-    assert (done.returncode, archive.tasks, done.stdout.count(" all ")) == (1, {}, 8)
+    assert (done.returncode, archive.tasks, done.stdout.count(" all ")) == (1, {}, 9)
 
     archive.provenance["gpu"] = "Another"
     path.write_bytes(before := archive.to_bytes())

@@ -39,6 +39,6 @@ def test_bench_times_a_spec_beside_the_floor(library, tmp_path):
     done = run_module(library, "ptxgen", "bench", spec, "--seconds", 0.01, "--results", tmp_path, "--json")
     assert done.returncode == 0, done.stderr
     ((record,),) = (suite["records"] for suite in json.loads(done.stdout)["suites"])
-    ours, floor = record["peers"].values()
+    ours, _, floor = record["peers"].values()
     assert [trial["status"] for trial in floor["trials"]] == ["verified"] * 3
     assert floor["ratio"] == pytest.approx(floor["time_ms"] / ours["time_ms"], rel=1e-3)

@@ -9,16 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpucheck import defaults, host, kit, run, sanitizer, speed, summary, tuning
+from gpucheck import host, kit, run, sanitizer, speed, summary
 from gpucheck.archive import Archive
 from gpucheck.options import Options
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
 from ptxgen.bench import SUITES
 from ptxgen.errors import InputError
-from ptxgen.kernels import families_of
-from ptxgen.spec import load_spec
-from ptxgen.spec.ops import OPS
 
 
 @pytest.fixture
@@ -78,7 +75,7 @@ def test_an_archive_that_cannot_be_resumed_is_left_alone(monkeypatch, tmp_path):
     ]:
         path.write_bytes(content)
         with pytest.raises(InputError, match=cause):
-            run.run(Options(tmp_path, resume=resume), 0.0)
+            run.run(Options(tmp_path, resume=resume), 0.0, tmp_path)
         assert path.read_bytes() == content
 
 
@@ -104,17 +101,6 @@ def test_no_step_can_take_anothers_time_and_what_is_left_goes_round_again(monkey
     assert "ZeroDivisionError" in session.archive.of_step("smoke")[0]["cause"]
 
 
-@pytest.mark.parametrize(("skinny", "axes"), [("hung", {"family": ["mma"]}), ("failed", {})])
-def test_a_family_is_left_untimed_only_if_its_every_kernel_hung(monkeypatch, skinny, axes):
-    monkeypatch.setattr(run.Session, "save", lambda self: None)
-    session = run.Session(Options(), Archive({}), None, None, None, [], step="smoke")
-    statuses = {"mma large": "passed", "wgmma large": "hung", "wgmma skinny": skinny, "wgmma fp8": "skipped"}
-    statuses["naive large"] = "hung"
-    for name, status in statuses.items():
-        session.record(name, status)
-    assert speed._without_hanging(SUITES["dense"].workloads[0], session).axes == axes
-
-
 @pytest.fixture
 def session(monkeypatch):
     monkeypatch.setattr(run.Session, "save", lambda self: None)
@@ -123,11 +109,38 @@ def session(monkeypatch):
     return run.Session(Options(), Archive(provenance), worker, None, None, [], step="any", until=float("inf"))
 
 
-def test_every_family_of_every_op_is_sanitized_and_tuned(tmp_path):
-    assert sorted(defaults.FAMILIES) == sorted((op, family) for op in OPS for family in families_of(op))
-    specs = [load_spec(tuning._written(tmp_path, *each)) for each in defaults.FAMILIES]
-    assert [(spec.op.name, spec.kernel["family"]) for spec in specs] == defaults.FAMILIES
-    assert len({spec.name for spec in specs}) == len(specs)
+def test_a_cut_off_leaves_some_of_every_suite(session, monkeypatch):
+    def measure(rows, effort):
+        for index, (suite, _) in enumerate(rows):
+            session.until = 0.0 if index == len(SUITES) - 1 else session.until
+            yield {"suite": suite.name, "peers": {"ptxgen": {"status": "measured", "trials": []}}}
+
+    monkeypatch.setattr(speed, "_publish", lambda *_: None)
+    monkeypatch.setattr(run.Session, "attach_trials", lambda self: None)
+    session.bench = SimpleNamespace(
+        measure=measure, machine=SimpleNamespace(model=SimpleNamespace(name="G"), target=None)
+    )
+    session.suites = list(SUITES.values())
+    speed.bench_tuned(session)
+    assert [task["record"]["suite"] for task in session.archive.of_step("any")] == list(SUITES)
+
+
+def test_the_tuner_starts_from_this_gpus_stored_trials_and_the_archive_keeps_them(session, tmp_path):
+    for name, text in {"a/measured-G": "tree", "b/measured-G": "tree", "a/measured-H": "other"}.items():
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "trials.jsonl").write_text(text)
+    session.options = Options(results=tmp_path)
+    session.bench = SimpleNamespace(
+        results=tmp_path / "scratch", machine=SimpleNamespace(model=SimpleNamespace(name="G"))
+    )
+    session.attach({"results/b/measured-G/trials.jsonl": "tree and more", "results/../measured-G/outside": ""})
+    session.restore_trials()
+    session.attach_trials()
+    assert session.archive.files == {
+        "results/a/measured-G/trials.jsonl": b"tree",
+        "results/b/measured-G/trials.jsonl": b"tree and more",
+    }
+    assert not (tmp_path / "measured-G").exists()
 
 
 @pytest.mark.parametrize(
@@ -153,9 +166,10 @@ def test_only_a_clean_run_that_the_sanitizer_watched_passes(status, lines, outco
 
 def test_with_no_sanitizer_every_task_says_so(session, monkeypatch):
     monkeypatch.setenv("PTXGEN_COMPUTE_SANITIZER", "none")
+    monkeypatch.setattr(sanitizer.coverage, "subjects", lambda _: {"one": SimpleNamespace(name="one")})
     sanitizer.sanitize(session)
     outcomes = [(task["status"], task["cause"][:29]) for task in session.archive.of_step("any")]
-    assert outcomes == [("skipped", "there is no compute-sanitizer")] * 3 * len(defaults.FAMILIES)
+    assert outcomes == [("skipped", "there is no compute-sanitizer")] * 3
 
 
 @pytest.mark.parametrize("cut_by", ["its limit", "the budget"])

@@ -12,16 +12,18 @@ import numpy as np
 import pytest
 
 from gpucheck.archive import Archive
+from gpucheck.probes import tensor_cores
 from ptxgen.bench import tables
 from ptxgen.bench.contest import RECORD_FORMAT
 from ptxgen.emulator import Emulator
+from ptxgen.journal import read_records
 from ptxgen.launchfile import load_launch_file
 from ptxgen.plan.arrays import npy_dtype
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.plan.placement import Layout
+from ptxgen.ptx.targets import get_target
 from ptxgen.report import load_results
 from ptxgen.spec import Spec, load_spec
-from ptxgen.tune.store import read_records
 from ptxgen.verify import Problem
 from tests.support import assert_right
 
@@ -65,7 +67,7 @@ def test_a_launch_file_still_runs(folder, tmp_path):
 @each_folder
 def test_every_record_still_opens_whole(folder):
     lines = (folder / "trials.jsonl").read_text().splitlines()
-    records = read_records(folder / "trials.jsonl")
+    records = read_records(folder / "trials.jsonl", 1)
     assert len(records) == len(lines) >= 4
     assert all(record.items() >= json.loads(line).items() for record, line in zip(records, lines, strict=True))
     results = load_results(folder)
@@ -82,3 +84,13 @@ def test_an_archive_and_its_benchmark_records_still_open(path, tmp_path):
     assert tables.is_sound(record)
     ratios = {row["peer"]: row["ratio"] for row in csv.DictReader(tables.csv_table([record]).splitlines())}
     assert float(ratios["cuBLASLt"]) == pytest.approx(1.029, abs=5e-4)
+
+
+@each("path", "format-*/special-values.npz")
+def test_a_recording_of_special_values_still_runs(path):
+    """Its answers are the emulator's. Those of the controls are exact, so they hold on any device."""
+    recording = dict(np.load(path))
+    (form,) = (each for each in tensor_cores.FORMS if each.opcode == recording["instruction"])
+    plan, controls = form.plan(get_target(str(recording["target"]))), recording["kind"] == "control"
+    answers = tensor_cores.dot_products(Emulator(), plan, form.ptx(plan), recording)
+    assert (controls.any(), answers[controls].tolist()) == (True, recording["d"][controls].tolist())

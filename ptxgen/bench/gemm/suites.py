@@ -38,7 +38,7 @@ _FP8 = Suite(
 )
 _MMA = Suite(
     "mma",
-    [GemmWorkload(Gemm(bf16, bf16, bf16), GemmShape(4096, 4096, 4096), {"family": ["mma"]})],
+    [GemmWorkload(Gemm(bf16, bf16, bf16), GemmShape(4096, 4096, 4096), {"family": "mma"})],
     (PTXGEN, CUBLAS),
     Goal(CUBLAS.name, mean=0.62),
 )

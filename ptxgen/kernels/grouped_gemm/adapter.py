@@ -1,7 +1,7 @@
 """Making a grouped family of a GEMM family: the same configs, main loop and epilogue, over a sorted list of rows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -28,7 +28,11 @@ class Grouped:
     @property
     def family(self) -> Family[Any]:
         dense, functions = self.dense, (self.check, self.plan, self.space, self.outline, self.estimate, self.check_op)
-        return Family(dense.name, dense.tensor_core, dense.config, *functions, tier=dense.tier, firm=dense.firm)
+        family = Family(dense.name, dense.tensor_core, dense.config, *functions, code_paths=self.code_paths)
+        return replace(family, tier=dense.tier, firm=dense.firm)
+
+    def code_paths(self, op: GroupedGemm, config: Any, target: Target) -> Iterable[str]:
+        return self.dense.code_paths(op.products, config, target)
 
     def check_op(self, op: GroupedGemm, target: Target) -> None:
         try:

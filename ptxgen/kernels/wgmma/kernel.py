@@ -10,7 +10,7 @@ from ptxgen.kernels.wgmma.config import WgmmaConfig
 from ptxgen.kernels.wgmma.consumer import Consumer
 from ptxgen.kernels.wgmma.producer import GatheringProducer, Producer
 from ptxgen.kernels.wgmma.resources import resources
-from ptxgen.kernels.wgmma.rules import check
+from ptxgen.kernels.wgmma.rules import check, ends_on_whole_atoms
 from ptxgen.ops import Gemm
 from ptxgen.plan import Launch, Plan
 from ptxgen.ptx.targets import Target
@@ -25,6 +25,23 @@ def plan(op: Gemm, config: WgmmaConfig, target: Target) -> Plan:
     if config.has_partials:
         launches.append(reduce_splits(op, config.splits, target, overlapped=True))
     return Plan(*launches, requirements=op.requirements)
+
+
+def code_paths(op: Gemm, config: WgmmaConfig, target: Target) -> list[str]:
+    needs = resources(op, config, target)
+    staging = needs.staging
+    taken = {
+        "scratch split-K": config.has_partials,
+        "partial swizzle atom": not ends_on_whole_atoms(op, config),
+        "setmaxnreg": needs.role_registers is not None,
+        "overlapped epilogue": staging and staging.postponed,
+        "TMA store": staging and staging.by_tma,
+        "staged store without TMA": staging and not staging.by_tma,
+        "direct store": not staging and not config.has_partials,
+        "swapped cluster sum": config.swap and config.cluster_sum,
+        "ping-pong with multicast": config.pingpong and config.partners > 1,
+    }
+    return [path for path, is_taken in taken.items() if is_taken]
 
 
 class WgmmaKernel:

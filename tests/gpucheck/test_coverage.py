@@ -1,0 +1,80 @@
+"""The kernels that the hardware checks run, and the order in which a cut-off meets them."""
+
+import random
+import re
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from gpucheck import coverage, sanitizer, tuning
+from gpucheck.features import features_of
+from gpucheck.problems import PROBLEMS
+from ptxgen.kernels import families_of
+from ptxgen.ptx.targets import get_target
+from ptxgen.spec.ops import OPS, keys_of
+
+HOPPER = get_target("sm_90a")
+
+
+@cache
+def subjects(op, family):
+    return coverage.cover(op, family, HOPPER)
+
+
+def test_every_family_of_every_op_is_checked_and_tuned():
+    assert sorted(coverage.FAMILIES) == sorted((op, family) for op in OPS for family in families_of(op))
+    names = [subject.name for each in coverage.FAMILIES for subject in subjects(*each)]
+    assert (len(set(names)), all(subjects(*each) for each in coverage.FAMILIES)) == (len(names), True)
+    specs = [tuning.spec_for(*each) for each in coverage.FAMILIES]
+    assert [(spec.op.name, spec.kernel["family"]) for spec in specs] == coverage.FAMILIES
+    assert len({spec.name for spec in specs}) == len(specs)
+
+
+def test_the_riskiest_hopper_paths_are_among_them():
+    covered = {str(feature) for each in subjects("gemm", "wgmma") for feature in features_of(each.candidate)}
+    wanted = {"pingpong=true", "cluster_sum=true", "swap=true", "scratch split-K", "partial swizzle atom"}
+    assert wanted | {"tile[0]=256", "consumers=3", "a_dtype=e4m3", "cluster[0]=2", "cluster[1]=2"} <= covered
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_problems_have_every_value_of_every_key_that_changes_a_kernel(op):
+    def choices(schema, *key):
+        yield from ((*key, value) for value in schema.get("enum", ()) if value != "none")
+        for name, inner in schema.get("properties", {}).items():
+            yield from choices(inner, *key, name) if name != "shape" else ()
+
+    def values(keys, *key):
+        for name, value in keys.items():
+            yield from values(value, *key, name) if isinstance(value, dict) else [(*key, name, value)]
+
+    wanted = set(choices({"properties": keys_of(op).properties}))
+    assert len(wanted) >= 6
+    assert (
+        wanted - {value for each, _ in PROBLEMS.values() if each.name == op for value in values(each.spec_keys())}
+        == set()
+    )
+
+
+@pytest.mark.parametrize(("op", "family"), [each for each in coverage.FAMILIES if each[1] in ("mma", "wgmma")])
+def test_other_candidates_use_no_synchronisation_or_copy_that_the_checked_ones_lack(op, family):
+    """This reads the PTX, so it notices a code path that its family has failed to name."""
+
+    def instructions(candidate):
+        found = re.findall(
+            r"\b(?:m?bar|fence|cp\.|wgmma|griddep|setmaxnreg|mapa|st\.async|atom|red\.)[\w.:]*", candidate.plan().ptx()
+        )
+        return {re.sub(r"m64n\d+", "m64nN", each) for each in found if "." in each}
+
+    checked = set().union(*(instructions(each.candidate) for each in subjects(op, family)))
+    spaces = [each for _, space in coverage._spaces(op, family, HOPPER) for each in space]
+    for candidate in random.Random(0).sample(spaces, 12):
+        assert instructions(candidate) - checked == set(), candidate
+
+
+def test_any_cut_off_leaves_every_tool_and_no_kernel_twice():
+    kernels = subjects("gemm", "wgmma")
+    tasks = list(sanitizer.in_turns(kernels).values())
+    assert len({(subject.name, tool) for subject, tool in tasks}) == 3 * len(kernels)
+    assert Counter(tool for _, tool in tasks[:6]) == {"memcheck": 2, "synccheck": 2, "racecheck": 2}
+    assert [subject for subject, _ in tasks[: len(kernels)]] == kernels

@@ -1,0 +1,71 @@
+"""A family or a feature that hangs costs a few time limits in all, and not one in every task of every step."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from gpucheck import coverage, smoke, speed, tuning
+from gpucheck.archive import Archive
+from gpucheck.hangs import hangs, known_hangs
+from gpucheck.options import Options
+from gpucheck.session import Session
+from ptxgen.bench import SUITES
+from ptxgen.bench.machine import Machine
+from ptxgen.bench.ours import PTXGEN
+from ptxgen.kernels.gpus import typical_gpu
+from ptxgen.ptx.targets import get_target
+from ptxgen.workers import JobError
+
+HOPPER = get_target("sm_90a")
+MACHINE = Machine(typical_gpu(HOPPER), (9, 0), 2**36, "any")
+POOL = ThreadPoolExecutor(1)
+
+
+@pytest.fixture
+def smoked(monkeypatch):
+    """A session after `smoke`, on a GPU where the dense wgmma kernels that `hang` accepts never end."""
+    monkeypatch.setattr(Session, "save", lambda self: None)
+    monkeypatch.setattr(coverage, "build", lambda subject, _: SimpleNamespace(spec={}, candidate=subject.candidate))
+
+    def run(hang):
+        def call(job, *_):
+            candidate = job.args[0].candidate
+            if (candidate.op.name, candidate.family.name) == ("gemm", "wgmma") and hang(candidate.config):
+                raise JobError("hung", "it had not ended")
+            return []
+
+        bench, worker = SimpleNamespace(machine=MACHINE), SimpleNamespace(call=call)
+        session = Session(Options(), Archive({}), worker, POOL, bench, [], "smoke", float("inf"))
+        smoke.smoke(session)
+        return session, {task["task"]: task["status"] for task in session.archive.of_step("smoke")}
+
+    return run
+
+
+def default_of(session):
+    ((_, workload),) = speed._without_hangs(session, [(None, SUITES["dense"].workloads[0])])
+    return PTXGEN.variants(workload, MACHINE, 1)[0].settings
+
+
+def test_a_family_that_hangs_is_given_up_in_every_step(smoked):
+    session, statuses = smoked(lambda config: True)
+    subjects = coverage.subjects(session)
+    for name, status in statuses.items():
+        assert (status != "passed") == ("gemm wgmma" in subjects[name].labels)
+    assert (list(statuses.values()).count("hung"), len(statuses)) == (4, len(subjects))
+    assert (hangs(session, "gemm", "wgmma"), hangs(session, "grouped_gemm", "wgmma")) == (True, False)
+    assert default_of(session)["family"] == "mma"
+    tuning._tune(replace(session, step="tune"), tuning.spec_for("gemm", "wgmma"), SimpleNamespace(target=HOPPER))
+    assert session.archive.of_step("tune")[0]["cause"] == "every kernel with gemm wgmma has hung so far"
+
+
+def test_a_feature_that_hangs_costs_only_the_kernels_that_have_it(smoked):
+    session, statuses = smoked(lambda config: config.cluster[0] == 2)
+    subjects = coverage.subjects(session)
+    for name, status in statuses.items():
+        assert (status != "passed") == ("gemm wgmma: cluster[0]=2" in subjects[name].labels)
+        assert known_hangs(session).spares(subjects[name].candidate) == (status == "passed")
+    assert (default_of(session)["family"], default_of(session)["cluster"][0]) == ("wgmma", 1)
+    assert list(statuses.values()).count("hung") <= 4
