@@ -20,10 +20,10 @@ from ptxgen.bench.q4k_gemv.suites import WORKLOADS as Q4K_WORKLOADS
 from ptxgen.bench.suites import SUITES
 from ptxgen.dtypes import DType, bf16, f16, f32
 from ptxgen.emulator import Emulator, Traffic
-from ptxgen.files import write_files
 from ptxgen.kernels import Candidate, choose
 from ptxgen.ops import Gemm, GemmShape
 from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.output import opens_with, write_files
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import TARGETS
 from ptxgen.verify import Problem
@@ -190,7 +190,7 @@ def main(output: Path) -> None:
         "|---|---|---|",
         *(f"| {' | '.join(row)} |" for row in rows),
     ]
-    write_files({output: "\n".join(lines) + "\n"})
+    write_files({output: "\n".join(lines) + "\n"}, opens_with("# Figures that need no GPU"))
     print(output.read_text())
 
 

@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default=usual.out, metavar="DIR", help=f"default: {usual.out}")
     add("--minutes", type=_positive, default=usual.minutes, help=f"the time budget; default: {usual.minutes:g}")
     add("--resume", type=Path, metavar="ARCHIVE", help="go on from this archive; default: the one in --out")
+    add("--force", action="store_true", help="replace a summary.md in --out that gpu-check did not write")
     add("--steps", nargs="+", choices=STEPS, default=usual.steps, metavar="STEP", help=f"of {', '.join(STEPS)}")
     add("--match", type=_pattern, default=usual.match, metavar="REGEX", help="only the tasks with such a STEP/NAME")
     add("--specs", nargs="+", type=Path, default=(), metavar="PATH", help="benchmark these, not the suites")

@@ -17,6 +17,7 @@ class Options:
     minutes: float = 8.0
     resume: Path | None = None
     steps: Sequence[str] = tuple(STEPS)
+    force: bool = False
     match: str = ""
     specs: Sequence[Path] = ()
     tests: Sequence[Path] = (ROOT / "tests",)

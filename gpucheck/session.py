@@ -15,12 +15,14 @@ from gpucheck.options import Options
 from gpucheck.summary import markdown_summary
 from ptxgen.bench import Bench, Suite
 from ptxgen.bench.track import Track
-from ptxgen.files import last_line, printable, write_files
+from ptxgen.files import last_line, printable
+from ptxgen.output import opens_with, write_files
 from ptxgen.spec.history import place_name
 from ptxgen.workers import JobError, Pool, Worker
 
 ARCHIVE, SUMMARY = "gpu-check.zip", "summary.md"
 _LONGEST_CAUSE = 4000
+_IS_OWN = opens_with(r"# gpu-check\n\nAll is measured on ", r"(?s)PK.{1,30}run\.json")
 
 
 @dataclass
@@ -80,7 +82,7 @@ class Session:
         files = {path.parts[-3:]: path.read_bytes() for path in stored}
         archived = {PurePosixPath(name).parts: content for name, content in self.archive.files.items()}
         files |= {at[1:]: each for at, each in archived.items() if at[::2] == ("results", place) and at[1] != ".."}
-        write_files({self.bench.results.joinpath(*parts): content for parts, content in files.items()})
+        write_files({self.bench.results.joinpath(*parts): content for parts, content in files.items()}, opens_with())
 
     def attach_trials(self) -> None:
         folder, place = self.bench.results, place_name("measured", self.bench.machine.model.name, "")
@@ -93,5 +95,5 @@ class Session:
     def save(self) -> None:
         with self._lock:
             out, summary = self.options.out, markdown_summary(self.archive, self.suites)
-            write_files({out / ARCHIVE: self.archive.to_bytes(), out / SUMMARY: summary})
+            write_files({out / ARCHIVE: self.archive.to_bytes(), out / SUMMARY: summary}, _IS_OWN, self.options.force)
             self._saved = time.monotonic()

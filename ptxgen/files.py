@@ -1,10 +1,6 @@
-"""Reading and writing the user's files, so that a failure leaves what was there."""
+"""Reading the user's files, and keeping their text from steering a file's name, a terminal or a table."""
 
-import os
 import re
-import shutil
-from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from ptxgen.errors import InputError
@@ -29,30 +25,6 @@ def has_text(path: Path, text: str) -> bool:
         return path.read_text(encoding="utf-8") == text
     except (OSError, UnicodeDecodeError):
         return False
-
-
-def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Write files that belong together. None is replaced until all of them are on disk."""
-    drafts: dict[Path, Path] = {}
-    path = Path()
-    try:
-        for path, content in contents.items():
-            if path.exists() and not path.is_file():
-                raise InputError(f"{path}: cannot write it: it is not a regular file")
-            final = Path(os.path.realpath(path))  # through a link, not over it
-            final.parent.mkdir(parents=True, exist_ok=True)
-            drafts[final] = final.with_name(f".ptxgen-{os.getpid()}-{len(drafts)}.tmp")
-            drafts[final].write_bytes(content.encode() if isinstance(content, str) else content)
-            if final.exists():
-                shutil.copymode(final, drafts[final])
-        for path, draft in drafts.items():
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
-    finally:
-        for draft in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
 
 
 def file_stem(name: str) -> str:

@@ -34,8 +34,8 @@ class _Row:
 class Bench:
     """`results` is where the tuner finds stored winners and trials, and adds its own."""
 
-    def __init__(self, worker: Worker[Track], pool: Pool, results: Path = Path("results")) -> None:
-        self._worker, self._pool, self.results = worker, pool, results
+    def __init__(self, worker: Worker[Track], pool: Pool, results: Path = Path("results"), force: bool = False) -> None:
+        self._worker, self._pool, self.results, self.force = worker, pool, results, force
         self.machine, self.station = worker.call(Track.machine, limit=60), worker.call(Track.station, limit=60)
         self._head = {"format": RECORD_FORMAT, "run": datetime.now(UTC).isoformat(timespec="seconds")}
         self._built: dict[Variant, Future[Contender]] = {}
@@ -93,7 +93,7 @@ class Bench:
     def _tune(self, tuner: Tuner, suite: Suite) -> tuple[Trial | None, list[Entry]]:
         """The winner, and an entry for each trial with the winner's first. Only that one takes part in the contest."""
         try:
-            standings = tuner.run(self.results, suite.tuned_as or f"suite-{suite.name}")
+            standings = tuner.run(self.results, suite.tuned_as or f"suite-{suite.name}", self.force)
         except DeviceError as error:  # the operands could not be set up
             return None, [Entry(PTXGEN, None, {"status": "failed", "cause": str(error)})]
         winner, entries = standings.winner, []

@@ -7,25 +7,40 @@ from pathlib import Path
 from ptxgen.bench.contest import RECORD_FORMAT, Record
 from ptxgen.bench.suite import OURS, Suite
 from ptxgen.bench.tables import csv_table, markdown_table
-from ptxgen.files import file_stem, write_files
+from ptxgen.files import file_stem
 from ptxgen.journal import append_record, read_records
+from ptxgen.output import check_replaceable, opens_with, write_files
 
 RECORDS = "records.jsonl"
+_IS_TABLE = opens_with(r"# .*\n\nTimes are measured on ", "format,suite,workload,gpu,")
+_IS_PLOT = opens_with(r"(?s).PNG.{0,200}Matplotlib")
 
 
 class Store:
-    def __init__(self, results: Path, gpu: str) -> None:
-        self.folder = results / folder_name(gpu)
+    def __init__(self, results: Path, gpu: str, force: bool = False) -> None:
+        self.folder, self._force = results / folder_name(gpu), force
         self.records = self.folder / RECORDS
         read_records(self.records, RECORD_FORMAT)  # refuses a newer format before anything is added to it
+
+    def check_files(self, suite: Suite) -> None:
+        """Refuse now what could not be written after the timing."""
+        names = (f"{file_stem(suite.name)}.{suffix}" for suffix in ("md", "csv", "png"))
+        check_replaceable((self.folder / name for name in names), _is_own, self._force)
 
     def append(self, record: Record) -> None:
         append_record(self.records, record)
 
     def publish(self, suite: Suite, records: Sequence[Record], ceilings: Sequence[Record]) -> list[Path]:
         files = {self.folder / name: content for name, content in suite_files(suite, records, ceilings).items()}
-        write_files(files)
+        write_files(files, _is_own, self._force)
         return list(files)
+
+
+def _is_own(path: Path) -> bool:
+    """A plot does not say that ptxgen made it, so its table vouches for it."""
+    if path.suffix != ".png":
+        return _IS_TABLE(path)
+    return _IS_PLOT(path) and (table := path.with_suffix(".md")).is_file() and _IS_TABLE(table)
 
 
 def folder_name(gpu: str) -> str:

@@ -53,9 +53,11 @@ class Tuner:
         self._search = Search(self._crew, space, self._setting, DEFAULT_STRATEGY)
         self._search.build_ahead()
 
-    def run(self, results: Path, name: str) -> Standings:
+    def run(self, results: Path, name: str, force: bool) -> Standings:
         crew, workload = self._crew, self._workload
-        self._store = store = Store(results, name, self._target, crew.basis(self._target), crew.model(self._target))
+        self._store = store = Store(
+            results, name, self._target, crew.basis(self._target), crew.model(self._target), force
+        )
         self._trials = Trials(crew, store, self._setting)
         spec = replace(load_spec({"op": workload.op.name}), op=workload.op, shapes=(workload.shape,))
         self._search.run(self._trials, store.winners(spec))

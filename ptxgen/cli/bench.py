@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import CHECK_FAILED, Json, Seed, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Force, Json, Seed, clear_errors, note, print_json
 from ptxgen.errors import DeviceError, InputError, suggest
 from ptxgen.extras import install_hint
 
@@ -33,6 +33,7 @@ def bench(
     ),
     device: Annotated[str, typer.Option(help="cuda or cuda:N.")] = "cuda",
     seed: Seed = 0,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Time tuned kernels beside cuBLAS, cuBLASLt and Triton, in one run on one GPU.
@@ -64,25 +65,27 @@ def bench(
 
         with Worker(partial(Track, ordinal or 0), Track.check) as worker, Pool() as pool:
             try:
-                session = Bench(worker, pool, results)
+                session = Bench(worker, pool, results, force)
             except StartError as error:
                 raise DeviceError(f"bench needs a GPU: {error}. Without one, `ptxgen tune` gives estimates") from None
             suites += [suite_of_spec(spec, session.machine) for spec in specs]
-            report = _run(session, suites, Effort(budget, seconds, time_limit, seed), results, as_json)
+            report = _run(session, suites, Effort(budget, seconds, time_limit, seed), as_json)
         if as_json:
             print_json(report)
     if not report["ok"]:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _run(session: "Bench", suites: list["Suite"], effort: "Effort", results: Path, quiet: bool) -> dict[str, Any]:
+def _run(session: "Bench", suites: list["Suite"], effort: "Effort", quiet: bool) -> dict[str, Any]:
     from ptxgen.bench import tables
     from ptxgen.bench.ceilings import ceilings
     from ptxgen.bench.store import Store, can_plot
     from ptxgen.cli.display import print_table, progress_bar
 
     machine = session.machine
-    store = Store(results, machine.model.name)
+    store = Store(session.results, machine.model.name, session.force)
+    for suite in suites:
+        store.check_files(suite)
     note(f"benchmarking on {machine.model.name} ({machine.driver})")
     if not can_plot():
         note(f"matplotlib was not found, so there will be no plots; {install_hint('bench')}")

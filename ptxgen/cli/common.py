@@ -33,6 +33,7 @@ DeviceName = Annotated[
     str, typer.Option("--device", help="auto, cuda, cuda:N or emulator.", autocompletion=completion.devices)
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that this command did not write.")]
 Seed = Annotated[int, typer.Option(min=0, help="For the random inputs.")]
 Stored = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="Use the winner that tune has stored there, if any.")

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import CHECK_FAILED, Json, Stored, TargetName, chooser, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Force, Json, Stored, TargetName, chooser, clear_errors, note, print_json
 from ptxgen.errors import InputError
-from ptxgen.files import has_text, write_files
+from ptxgen.files import has_text
+from ptxgen.output import write_files
 
 
 def emit(
@@ -21,6 +22,7 @@ def emit(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail if the files of -o are out of date.")
     ] = False,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Print a spec's PTX, or write it with its launch manifest. Never touches a GPU.
@@ -32,6 +34,7 @@ def emit(
       ptxgen emit gemm.yaml --target sm_90a
     """
     from ptxgen.spec import load_spec
+    from ptxgen.spec.emit import IS_EMITTED
     from ptxgen.spec.emit import emit as emit_kernel
 
     output = None if destination in (None, "-") else Path(str(destination))
@@ -58,7 +61,7 @@ def emit(
             raise InputError(f"writing {output} would overwrite the spec")
         stale = [str(path) for path, text in files.items() if check and not has_text(path, text)]
         if not check:
-            write_files(files)
+            write_files(files, IS_EMITTED, force)
             note(f"wrote {' and '.join(map(str, files))}: {kernel.candidate}")
         for path in stale:
             note(f"{path} is out of date; run the same command without --check")

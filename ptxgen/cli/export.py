@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import CHECK_FAILED, Json, Stored, TargetName, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Force, Json, Stored, TargetName, clear_errors, note, print_json
 from ptxgen.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def export(
             autocompletion=completion.devices,
         ),
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Write a spec's kernels as a C header and source that need only the CUDA driver. It takes no GPU.
@@ -52,7 +53,7 @@ def export(
         if not right:
             note("a kernel failed, so nothing was written")
         elif not check:
-            note(f"wrote {' and '.join(map(str, exported.write(out)))} for {exported.target.name}")
+            note(f"wrote {' and '.join(map(str, exported.write(out, force)))} for {exported.target.name}")
         for path in stale:
             note(f"{path} is out of date; run the same command without --check")
         if as_json:

@@ -4,8 +4,11 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import Json, Paths, Stored, TargetName, chooser, clear_errors, note, print_json
-from ptxgen.files import printable, write_files
+from ptxgen.cli.common import Force, Json, Paths, Stored, TargetName, chooser, clear_errors, note, print_json
+from ptxgen.files import printable
+from ptxgen.output import check_replaceable, opens_with, write_files
+
+_IS_TABLE = opens_with(r"# Kernels, inspected with no GPU\s+Written by `ptxgen inspect`")
 
 
 def inspect(
@@ -15,6 +18,7 @@ def inspect(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.md", help="Write a Markdown table.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """With no GPU: registers, spills, shared memory, occupancy, the main loop, bank conflicts and the roofline.
@@ -29,12 +33,13 @@ def inspect(
     from ptxgen.spec import load_specs
 
     with clear_errors(as_json):
+        check_replaceable([output] if output else [], _IS_TABLE, force)
         choose = chooser(target, results)
         reports = [inspect_kernel(spec, choose(spec)) for spec in load_specs(paths or [], choose)]
         for skipped in dict.fromkeys(each for report in reports for each in report.skipped):
             note(skipped)
         if output is not None:
-            write_files({output: markdown(reports)})
+            write_files({output: markdown(reports)}, _IS_TABLE, force)
             note(f"wrote {output}")
         if as_json:
             print_json({"ok": True, "specs": [asdict(report) for report in reports]})

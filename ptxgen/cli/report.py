@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ptxgen.cli.common import Json, clear_errors, note, print_json
+from ptxgen.cli.common import Force, Json, clear_errors, note, print_json
 
 if TYPE_CHECKING:
     from ptxgen.report import Results, Search
@@ -18,6 +18,7 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the files go, if not beside the results.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Write tables and a page of plots from stored results: report.csv, report.md and report.html.
@@ -33,7 +34,7 @@ def report(
         results = load_results(folder)
         for reason in results.skipped:
             note(reason)
-        files = write_report(results, out or folder)
+        files = write_report(results, out or folder, force)
         if as_json:
             shapes = [_summary(search) for search in results.searches]
             print_json({"ok": True, "files": list(map(str, files)), "shapes": shapes, "skipped": results.skipped})

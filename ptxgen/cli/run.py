@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ptxgen.cli.common import CHECK_FAILED, DeviceName, Json, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, DeviceName, Force, Json, clear_errors, note, print_json
 from ptxgen.files import printable
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ def run(
     traffic: Annotated[bool, typer.Option("--traffic", help="Print bank conflicts and sectors by line.")] = False,
     budget: Annotated[int, typer.Option(min=1, help="Instructions after which a loop counts as endless.")] = 200_000,
     sms: Annotated[int, typer.Option(min=1, max=1024, help="SMs that the emulator keeps blocks resident on.")] = 132,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Run PTX from any compiler: on the emulator, under its sanitizer, or on a GPU.
@@ -44,7 +45,7 @@ def run(
                 description += "; --device emulator adds the sanitizer"
             note(f"running on {description}")
             outcome = loaded.run(chosen)
-        loaded.save(outcome, paths)
+        loaded.save(outcome, paths, force)
 
         if as_json:
             findings = [vars(finding) for finding in outcome.findings]

@@ -5,14 +5,17 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import clear_errors, note
-from ptxgen.files import write_files
+from ptxgen.cli.common import Force, clear_errors, note
+from ptxgen.output import opens_with, write_files
+
+_IS_SCHEMA = opens_with(r'\{\s*"\$schema": ".*",\s*"title": "ptxgen spec",')
 
 
 def schema(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.schema.json", help="Write it there.")
     ] = None,
+    force: Force = False,
     _: Annotated[bool, typer.Option("--json", help="Changes nothing: the schema is one JSON object.")] = False,
 ) -> None:
     """Print the JSON Schema of a spec, for an editor to complete and check it.
@@ -33,5 +36,5 @@ def schema(
         if output is None or str(output) == "-":
             sys.stdout.write(text)
         else:
-            write_files({output: text})
+            write_files({output: text}, _IS_SCHEMA, force)
             note(f"wrote {output}")

@@ -8,6 +8,7 @@ from ptxgen.cli.common import (
     CHECK_FAILED,
     INTERRUPTED,
     DeviceName,
+    Force,
     Json,
     Paths,
     Seed,
@@ -46,6 +47,7 @@ def tune(
     ] = None,
     target: TargetName = None,
     seed: Seed = 0,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Search for the fastest kernel that is right. With no GPU, rank by a cost model and verify the leaders.
@@ -69,7 +71,7 @@ def tune(
             _replay(replay, strategy, budget, seed, as_json)
             return
         wanted = None if target is None else get_target(target)
-        options = {"limits": limits, "seed": seed, "strategy": strategy, "fresh": fresh}
+        options = {"limits": limits, "seed": seed, "strategy": strategy, "fresh": fresh, "force": force}
         try:
             with Fleet(device, ray) as fleet:
                 tunings = _tune_all(fleet, paths or [], wanted, results, options, quiet=as_json)

@@ -6,6 +6,7 @@ import typer
 from ptxgen.cli.common import (
     CHECK_FAILED,
     DeviceName,
+    Force,
     Json,
     Paths,
     Seed,
@@ -34,6 +35,7 @@ def verify(
         float, typer.Option(min=0, help="Seconds, roughly, that the emulator gives a spec's own shapes.")
     ] = 4.0,
     seed: Seed = 0,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Run the emitted PTX on the spec's shapes and on awkward ones, and compare with a float64 reference.
@@ -60,7 +62,7 @@ def verify(
                 chosen, description = devices.pick(kernel.plan.target, kernel.plan.shared)
                 note(f"{spec.name}: verifying on {description}")
                 with progress_bar(spec.name) as progress:
-                    found = verify_emitted(kernel, chosen, effort, seed, save, progress)
+                    found = verify_emitted(kernel, chosen, effort, seed, save, progress, force)
                 for result in (result for result in found.results if result.unsaved):
                     note(f"{result.case.shape} was not saved: {result.unsaved}")
                 summary = found.to_dict()

@@ -16,9 +16,10 @@ from ptxgen.dtypes import DTYPES, u64
 from ptxgen.emulator import Emulator
 from ptxgen.emulator.global_memory import MAX_RESIDENT
 from ptxgen.errors import InputError, KernelFault, LaunchError, OutOfMemory, suggest
-from ptxgen.files import file_stem, write_files
+from ptxgen.files import file_stem
 from ptxgen.launchfile.schema import SCHEMA, STEP
-from ptxgen.launchfile.writer import npy_bytes
+from ptxgen.launchfile.writer import is_npy, is_saved_buffer, npy_bytes
+from ptxgen.output import has_bytes, write_files
 from ptxgen.plan.arrays import Array, npy_dtype
 from ptxgen.plan.device import Device, Finding, Kind
 from ptxgen.plan.operands import Outcome
@@ -72,8 +73,13 @@ class LaunchFile:
             raise InputError(f"saving to {folder} would overwrite the input {path}; name another folder")
         return paths
 
-    def save(self, outcome: Outcome, paths: Mapping[str, Path]) -> None:
-        write_files({paths[name]: npy_bytes(array) for name, array in outcome.outputs.items() if name in paths})
+    def save(self, outcome: Outcome, paths: Mapping[str, Path], force: bool = False) -> None:
+        files = {paths[name]: npy_bytes(array) for name, array in outcome.outputs.items() if name in paths}
+        # Files with no mark are an earlier run's if they are all there, and an input has been copied among them.
+        inputs = (name for name in outcome.outputs if name in paths and self.buffers[name].file)
+        copies = (has_bytes(paths[name], npy_bytes(outcome.outputs[name], marked=False)) for name in inputs)
+        unmarked_run = all(map(Path.is_file, files)) and any(copies)
+        write_files(files, lambda path: is_saved_buffer(path) or (unmarked_run and is_npy(path)), force)
 
     def run(self, device: Device) -> Outcome:
         """The outcome holds every buffer, unless the kernel crashed a GPU."""

@@ -8,14 +8,22 @@ import numpy as np
 import yaml
 
 from ptxgen.launchfile.schema import LAUNCH_FORMAT
+from ptxgen.output import opens_with
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.plan import Call, Scalar, Struct
 from ptxgen.plan.tensor_map import TensorMap
 
+# A .npy file has no place for a comment. A second space before its header's brace is valid, and marks it as ours.
+_HEADER_END, _MARKED_END = b"), } ", b"),  }"
+is_npy, is_saved_buffer = opens_with(r"(?s).NUMPY"), opens_with(r"(?s).NUMPY.{2,6}\{'descr'[^}]*\),  \}")
 
-def npy_bytes(array: Array) -> bytes:
+
+def npy_bytes(array: Array, marked: bool = True) -> bytes:
     file = io.BytesIO()
     np.save(file, array, allow_pickle=False)
+    if marked and (at := file.getbuffer()[:1024].tobytes().find(_HEADER_END)) >= 0:
+        file.seek(at)
+        file.write(_MARKED_END)
     return file.getvalue()
 
 

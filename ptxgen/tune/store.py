@@ -15,11 +15,12 @@ import yaml
 
 from ptxgen import __version__
 from ptxgen.errors import InputError
-from ptxgen.files import file_stem, printable, write_files
+from ptxgen.files import file_stem, printable
 from ptxgen.journal import append_record, refuse_foreign
 from ptxgen.kernels import Candidate
 from ptxgen.kernels.gpus import Gpu
 from ptxgen.ops import Shape
+from ptxgen.output import check_replaceable, opens_with, write_files
 from ptxgen.ptx.targets import Target
 from ptxgen.spec import Spec, load_spec
 from ptxgen.spec.emit import full_spec
@@ -31,12 +32,17 @@ from ptxgen.tune.trial import Basis, Standings, Trial
 
 _FACTS = [each.name for each in fields(Trial) if each.name not in ("candidate", "shape")]
 _NEEDED = set(_FACTS) - {"source"}  # without it, a trial's code is generated again to be compared
+_IS_WINNER = opens_with("# The best of ptxgen tune at")
+_IS_TABLE = opens_with(r"# .*\n\nTarget \w+\. Times are \*\*", r"format,spec,target,basis,gpu,|\n\Z")
 
 
 class Store:
-    def __init__(self, results: Path, name: str, target: Target, basis: Basis, model: Gpu | None = None) -> None:
+    def __init__(
+        self, results: Path, name: str, target: Target, basis: Basis, model: Gpu | None = None, force: bool = False
+    ) -> None:
         self._name, self._target, self._basis, self._model = name, target, basis, model
         self.folder = results / file_stem(name) / place_name(basis.kind, basis.gpu, target.name)
+        self._force = force
         self._records = self.folder / RECORDS
         self._run = datetime.now(UTC).isoformat(timespec="microseconds")
         self._earlier: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -45,6 +51,11 @@ class Store:
             if [record.get(key) for key in ("basis", "gpu", "driver")] == [basis.kind, basis.gpu, basis.driver]:
                 self._earlier[kernel_key(record["spec"])].append(record)
         self._history = History(results, strict=False)
+
+    def check_files(self, shapes: Sequence[Shape]) -> None:
+        """Refuse now what could not be written after the search."""
+        check_replaceable((self.folder / winner_name(shape) for shape in shapes), _IS_WINNER, self._force)
+        check_replaceable((self.folder / name for name in ("table.md", "table.csv")), _IS_TABLE, self._force)
 
     def stored(self, candidates: Sequence[Candidate], shape: Shape) -> list[list[Trial]]:
         """For each candidate that earlier runs have tried on this GPU and driver, its trials from the oldest on."""
@@ -75,7 +86,7 @@ class Store:
             self.append(winner, winner=True)
             heading = printable(f"# The best of ptxgen tune at {winner.time_ms:.4g} ms: {self._basis}.")
             text = yaml.safe_dump(self._spec(winner.candidate, winner.shape), sort_keys=False, default_flow_style=None)
-            write_files({self.folder / winner_name(winner.shape): f"{heading}\n{text}"})
+            write_files({self.folder / winner_name(winner.shape): f"{heading}\n{text}"}, _IS_WINNER, self._force)
 
     def retract_wrong_winners(self) -> None:
         """A winner's file is a spec that can be emitted by itself, so one that has been found wrong loses its name."""
@@ -85,7 +96,8 @@ class Store:
                 tuned = load_spec(path)
                 entry = self._history.find(self._records, full_spec(tuned.name, tuned.choose(), tuned.shapes))
                 if entry and self._history.fault(entry.spec, entry.code_hash, entry.run):
-                    path.replace(path.with_name(f"failed-{path.name}"))
+                    write_files({path.with_name(f"failed-{path.name}"): path.read_bytes()}, _IS_WINNER, self._force)
+                    path.unlink()
 
     def publish(self, standings: Sequence[Standings], whole: bool = True) -> list[Path]:
         """Write the tables. A run that lacks a winner leaves the last good run's in place."""
@@ -94,7 +106,7 @@ class Store:
             self.folder / f"{stem}.md": markdown_table(self._name, self._target, self._basis, standings),
             self.folder / f"{stem}.csv": csv_table(self._name, self._target, self._basis, standings),
         }
-        write_files(files)
+        write_files(files, _IS_TABLE, self._force)
         winners = (self.folder / winner_name(each.shape) for each in standings if each.winner)
         return [path for path in (self._records, *files, *winners) if path.exists()]
 

@@ -72,6 +72,7 @@ def tune_spec(
     progress: Progress = lambda *_: None,
     strategy: str = DEFAULT_STRATEGY,
     fresh: bool = False,
+    force: bool = False,
 ) -> Tuning:
     """Each trial is on disk as soon as it ends, and a later call goes on from those unless `fresh`.
 
@@ -82,7 +83,8 @@ def tune_spec(
         target = tuning_target(spec, crew, target)
         check_tunable(spec, crew, target)
         tuning = Tuning(spec.name, target, crew.basis(target))
-        store = Store(results, spec.name, target, tuning.basis, crew.model(target))
+        store = Store(results, spec.name, target, tuning.basis, crew.model(target), force)
+        store.check_files(spec.shapes)
         for shape in spec.shapes:
             alone = replace(spec, op=spec.op.suited_to([shape]), shapes=(shape,))
             setting = Setting(alone.op, shape, seed, limits)

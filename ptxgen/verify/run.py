@@ -68,23 +68,24 @@ def verify_emitted(
     seed: int = 0,
     save: Path | None = None,
     progress: Callable[[str, int, int], None] = lambda *_: None,
+    force: bool = False,
 ) -> Verification:
     selection, results = select_cases(kernel, device, effort), list[Result]()
     progress("", 0, len(selection.cases))
-    for result in run_cases(kernel, selection.cases, device, seed, save):
+    for result in run_cases(kernel, selection.cases, device, seed, save, force):
         results.append(result)
         progress("", len(results), len(selection.cases))
     return Verification(kernel.name, device.name, results, selection.skipped)
 
 
 def run_cases(
-    kernel: Emitted, cases: Sequence[Case], device: Device, seed: int = 0, save: Path | None = None
+    kernel: Emitted, cases: Sequence[Case], device: Device, seed: int = 0, save: Path | None = None, force: bool = False
 ) -> Iterator[Result]:
     for number, case in enumerate(cases, start=1):
         problem, unsaved = case.problem(seed), None
         if save is not None:  # before running, so that a crash leaves its case behind
             folder = f"{file_stem(kernel.name)}-{number:02}-{case.shape.m}x{case.shape.n}x{case.shape.k}"
-            unsaved = save_case(save / folder, problem, kernel.plan, kernel.ptx)
+            unsaved = save_case(save / folder, problem, kernel.plan, kernel.ptx, force)
         try:
             verdict = problem.check(device, kernel.plan, kernel.ptx)
         except KernelFault as fault:

@@ -7,18 +7,20 @@ import numpy as np
 import yaml
 
 from ptxgen.dtypes import f32, tf32
-from ptxgen.files import write_files
-from ptxgen.launchfile.writer import launch_text, npy_bytes
+from ptxgen.launchfile.writer import is_npy, launch_text, npy_bytes
+from ptxgen.output import opens_with, write_files
 from ptxgen.plan import Plan
 from ptxgen.plan.arrays import Array, npy_dtype
 from ptxgen.plan.device import POISON
 from ptxgen.plan.placement import Layout
+from ptxgen.spec.emit import IS_EMITTED
 from ptxgen.verify.problem import Problem
 
 MAX_SAVED_BYTES = 1 << 30
+_IS_YAML = opens_with(r"format: \d+\nptx: kernel.ptx\nbuffers:", r"outputs:\n  \w+: \{file: \w+.expected.npy")
 
 
-def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str) -> str | None:
+def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str, force: bool = False) -> str | None:
     """Returns why not, for a case that cannot be saved. A tensor with padding or an offset is saved flat, with them."""
     layouts = {
         name: Layout(each, problem.sizes, problem.shape.offsets.get(name, 0)) for name, each in plan.tensors.items()
@@ -50,8 +52,14 @@ def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str) -> str | Non
         dtype, tolerance = layouts[name].tensor.dtype.name, problem.op.tolerance(problem.shape)
         checks[name] = {"file": f"{name}.expected.npy", "dtype": dtype, "tolerance": tolerance}
     files["expect.yaml"] = yaml.safe_dump({"outputs": checks}, sort_keys=False, default_flow_style=None)
-    write_files({folder / name: content for name, content in files.items()})
+    write_files({folder / name: content for name, content in files.items()}, _is_of_a_saved_case, force)
     return None
+
+
+def _is_of_a_saved_case(path: Path) -> bool:
+    """Only the PTX says who wrote it, so it vouches for the rest of a whole case."""
+    whole = all(path.with_name(name).is_file() for name in ("kernel.ptx", "launch.yaml", "expect.yaml"))
+    return whole and IS_EMITTED(path.with_name("kernel.ptx")) and (IS_EMITTED(path) or is_npy(path) or _IS_YAML(path))
 
 
 def _expected(output: Layout, values: Array) -> Array:

@@ -1,5 +1,6 @@
 """What the calls keep in memory and on disk, and the winners that they find."""
 
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 import yaml
 
 import ptxgen
-from ptxgen.api import dispatch, kernels
+from ptxgen.api import disk, dispatch, kernels
 from ptxgen.builder import Builder
 from ptxgen.spec.emit import full_spec
 from ptxgen.spec.winners import winner_name
@@ -142,3 +143,17 @@ assert 'torch' not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, capture_output=True, text=True)
     assert (done.stdout, done.stderr.count("ptxgen: using the stored winner")) == ("", 1)
+
+
+def test_the_cache_keeps_what_was_used_last_within_its_limit_and_deletes_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("PTXGEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("PTXGEN_CACHE_MIB", "1")
+    (folder := tmp_path / "format-1").mkdir()
+    (folder / "notes.txt").write_text("mine")
+    made = []
+    for key in (each for number in range(1, 40) for each in (0, number)):
+        for path in folder.iterdir():  # a second passes
+            os.utime(path, ns=(0, path.stat().st_mtime_ns - 10**9))
+        disk.remembered((key,), lambda key=key: made.append(key) or bytes(60_000))
+        assert sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
+    assert (made, (folder / "notes.txt").read_text(), len(list(folder.iterdir())) > 12) == ([*range(40)], "mine", True)

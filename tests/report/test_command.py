@@ -164,7 +164,7 @@ def test_nothing_else_is_replaced(tmp_path, name, kind):
     makers.get(kind, lambda: path.symlink_to(tmp_path / "elsewhere"))()
     before, done = contents(tmp_path), ptxgen("report", tmp_path)
     assert done.exit_code == 2
-    assert f"{name}: ptxgen report did not write this" in done.stderr
+    assert f"{name}{': cannot write it' if kind == 'folder' else ' already exists'}" in done.stderr
     assert contents(tmp_path) == before
 
 

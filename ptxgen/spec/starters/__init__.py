@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ptxgen.errors import InputError, suggest
-from ptxgen.files import write_files
+from ptxgen.output import opens_with, write_files
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec.ops import OPS
 from ptxgen.spec.schema import spelling
@@ -23,7 +23,7 @@ def starter(op: str, target: str | None = None) -> str:
     return text if target is None else re.sub(r"(?m)^# target: .*", f"target: {get_target(target).name}", text)
 
 
-def write_starter(destination: str, op: str, target: str | None = None, replace: bool = False) -> Path:
+def write_starter(destination: str, op: str, target: str | None = None, force: bool = False) -> Path:
     """In a folder, the file is named for the op."""
     path = Path(destination)
     if destination.endswith(("/", os.sep)) or path.is_dir():
@@ -31,7 +31,5 @@ def write_starter(destination: str, op: str, target: str | None = None, replace:
     if path.suffix.lower() not in (".yaml", ".yml"):
         way_out = f"to choose the op, say --op {destination}" if spelling(destination) in OPS else "end it in .yaml"
         raise InputError(f"{path} is not the name of a YAML file; {way_out}")
-    if os.path.lexists(path) and not replace:
-        raise InputError(f"{path} already exists; name another file, or add --force to replace it")
-    write_files({path: starter(op, target)})
+    write_files({path: starter(op, target)}, opens_with(), force)  # a starter is there to be edited, so none is ours
     return path
