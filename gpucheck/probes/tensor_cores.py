@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
@@ -24,15 +24,12 @@ from ptxgen.plan import Plan, Symbol, Tensor
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Device
 from ptxgen.plan.operands import Operands
-from ptxgen.ptx.parser import parse_module
-from ptxgen.ptx.printer import print_module
+from ptxgen.ptx.availability import lacking_target
 from ptxgen.ptx.targets import Target
 
 FOLDER, VERSION = "results/tensor-cores", 1
 _BLOCKS = Symbol("blocks")
 _EACH, _WORDS = 8, 8  # cases to a block; words of k
-_FP8_CAPABILITY = (8, 9)
-_FP8_MMA_VERSIONS = {f32: (8, 4), f16: (8, 7)}  # of PTX, by the type of the sums
 
 
 @dataclass(frozen=True)
@@ -75,13 +72,6 @@ class Form:
             b.tensor(Tensor.dense("d", u32, [count], "output"))[case] = d
         return Plan(b.launch(_BLOCKS))
 
-    def ptx(self, plan: Plan) -> str:
-        """No family uses `mma.sync` on FP8, so a plan does not know the version that it needs."""
-        module = parse_module(plan.ptx())
-        if self.instruction == "mma.sync" and self.operands.size == 1:
-            module = replace(module, version=max(module.version, _FP8_MMA_VERSIONS[self.sums]))
-        return print_module(module)
-
     def _wgmma(self, b: Builder, sums: Sequence[Var], left: Sequence[Value], right: Sequence[Value]) -> None:
         tiles = [b.shared(warpgroup.MMA_M * ROW, tma.SWIZZLE_PERIOD) for _ in range(2)]
         for (tile, words), top, half in product(zip(tiles, (left, right), strict=True), (0, 32), range(2)):
@@ -116,10 +106,10 @@ class Recording:
 
 def build(form: Form, machine: Machine, length: float) -> Recording:
     need(machine, "wgmma" if form.instruction == "wgmma" else "mma.k16")
-    if form.operands.size == 1 and machine.capability < _FP8_CAPABILITY:
+    if lacking_target(form.opcode, machine.target):
         raise Unavailable(f"{machine.model.name} has no {form.opcode}")
     plan, operands, sums = form.plan(machine.target), Format(form.operands), Format(form.sums)
-    kernel = Kernel.of(plan, form.ptx(plan), machine.capability)
+    kernel = Kernel.of(plan, plan.ptx(), machine.capability)
     vectors = _vectors(cases(operands, sums), operands, sums)
     return Recording(form, kernel, vectors | {"d_emulator": dot_products(Emulator(), plan, kernel.ptx, vectors)})
 

@@ -112,6 +112,7 @@ class Builder:
     def special(self, register: str) -> Value:
         """A 32-bit special register or shared-memory symbol, read once at entry."""
         if register not in self._specials:
+            self.code.require(register)
             with self.code.at_entry():
                 self._specials[register] = self.compute(u32, "mov.u32", register)
         return self._specials[register]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ptxgen.dtypes import DType, f32, f64, pred
 from ptxgen.errors import BuildError, ConfigError
 from ptxgen.ptx import ir
+from ptxgen.ptx.availability import lacking_target
 from ptxgen.ptx.targets import Target
-from ptxgen.ptx.versions import supports
 
 _PREFIXES = {"pred": "%p", "b16": "%h", "b32": "%r", "b64": "%rd", "f32": "%f", "f64": "%fd"}
 
@@ -41,9 +41,13 @@ class Code:
         self._labels[purpose] += 1
         return f"${purpose}_{self._labels[purpose]}"
 
+    def require(self, name: str) -> None:
+        """That the target has an instruction or a special register."""
+        if needed := lacking_target(name, self.target):
+            raise ConfigError(f"{self.target.name} has no {name}, which needs {needed}", "target")
+
     def append(self, opcode: str, operands: tuple[ir.Operand, ...], guard: str | None = None) -> None:
-        if not supports(self.target, opcode):
-            raise ConfigError(f"{self.target.name} has no {opcode}", "target")
+        self.require(opcode)
         self.statements.append(ir.Instruction(opcode, operands, guard))
 
     @contextmanager

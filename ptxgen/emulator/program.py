@@ -12,6 +12,8 @@ from ptxgen.emulator.steps import Step
 from ptxgen.emulator.symbols import Names, Placed, RegisterFile, aligned, size_of
 from ptxgen.errors import PtxError
 from ptxgen.ptx import ir
+from ptxgen.ptx.availability import lacking_target
+from ptxgen.ptx.targets import module_target
 
 MAX_INSTRUCTIONS, MAX_CALL_DEPTH = 1_000_000, 64
 MAX_LOCAL = 512 << 10  # bytes to a thread, as on a GPU
@@ -49,9 +51,17 @@ class Program:
             self.static_shared = aligned(self.static_shared, size_of(variable)[1])
         for names, variable in self._dynamic:
             names.variables[variable.name] = Placed("shared", SHARED_START + self.static_shared, 0)
+        self._check_target(module.target)
         self.steps = self._decode()
         self.uses_reserved = RESERVED_SHARED in used
         self.polls = any(step.polls for step in self.steps)
+
+    def _check_target(self, name: str) -> None:
+        """No GPU would load what its `.target` lacks, so the emulator does not run it."""
+        target = module_target(name)
+        for opcode, line in {source.opcode: source.line for source, _ in reversed(self._sites)}.items():
+            if needed := lacking_target(opcode, target):
+                raise PtxError(f"{opcode} needs {needed}, but the target is {name}", line)
 
     def _declare_shared(self, variable: ir.Variable, names: Names) -> None:
         if variable.linkage == "extern":

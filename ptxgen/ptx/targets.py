@@ -1,10 +1,11 @@
 """GPU architectures as rows of features and limits. Ask for a feature; never compare architecture numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptxgen.errors import InputError
-from ptxgen.ptx.ir import Version
+from ptxgen.ptx.architectures import FIRST_VERSIONS, Architecture, parse_architecture
+from ptxgen.ptx.availability import lacking_target
 
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
@@ -14,48 +15,51 @@ MAX_REGISTERS = 255  # to a thread
 SM_REGISTERS = 65536
 DEFAULT_SHARED = 48 * 1024  # a kernel has to opt in to more
 
+# What a kernel family may ask a target for, each by an instruction that has it.
+_FEATURES = {
+    "mma.k16": "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
+    "bf16": "cvt.rn.bf16.f32",
+    "cvt.packed": "cvt.rn.f16x2.f32",
+    "max.NaN": "max.NaN.f32",
+    "cp.async": "cp.async.wait_all",
+    "tma": "cp.async.bulk.commit_group",
+    "clusters": "barrier.cluster.wait",
+    "wgmma": "wgmma.fence.sync.aligned",
+}
+
 
 @dataclass(frozen=True)
-class Target:
-    name: str
-    capability: tuple[int, int]
-    ptx_version: Version  # the first that knows this target
+class Target(Architecture):
     shared_per_block: int
     threads_per_sm: int
-    reserved_shared: int  # what the driver keeps of an SM's shared memory for each block
-    features: frozenset[str]
+    reserved_shared: int = 1024  # what the driver keeps of an SM's shared memory for each block
 
     @property
     def shared_per_sm(self) -> int:
         return self.shared_per_block + self.reserved_shared
 
     def has(self, feature: str) -> bool:
-        return feature in self.features
-
-    def runs_on(self, capability: tuple[int, int]) -> bool:
-        """PTX carries over to later GPUs, unless its target has the `a` of one architecture's own features."""
-        return capability == self.capability if self.name.endswith("a") else capability >= self.capability
+        return lacking_target(_FEATURES[feature], self) is None
 
 
-_TURING = frozenset({"ldmatrix", "mma"})
-_AMPERE = _TURING | {"cp.async", "mma.k16", "bf16", "tf32", "cvt.packed", "max.NaN"}
-_HOPPER = _AMPERE | {"stmatrix", "tma", "clusters"}
-
+# Those that ptxgen generates for.
 TARGETS = {
-    target.name: target
+    variant.name: variant
     for target in (
-        Target("sm_75", (7, 5), (6, 3), 65536, 1024, 0, _TURING),
-        Target("sm_80", (8, 0), (7, 0), 166912, 2048, 1024, _AMPERE),
-        Target("sm_86", (8, 6), (7, 1), 101376, 1536, 1024, _AMPERE),
-        Target("sm_87", (8, 7), (7, 4), 166912, 1536, 1024, _AMPERE),
-        Target("sm_89", (8, 9), (7, 8), 101376, 1536, 1024, _AMPERE),
-        Target("sm_90", (9, 0), (7, 8), 232448, 2048, 1024, _HOPPER),
-        Target("sm_90a", (9, 0), (8, 0), 232448, 2048, 1024, _HOPPER | {"wgmma", "setmaxnreg"}),
-        Target("sm_100", (10, 0), (8, 6), 232448, 2048, 1024, _HOPPER),
-        Target("sm_100a", (10, 0), (8, 6), 232448, 2048, 1024, _HOPPER | {"setmaxnreg"}),
-        Target("sm_120", (12, 0), (8, 7), 101376, 1536, 1024, _HOPPER),
-        Target("sm_120a", (12, 0), (8, 7), 101376, 1536, 1024, _HOPPER | {"setmaxnreg"}),
+        Target(75, "", 65536, 1024, reserved_shared=0),
+        Target(80, "", 166912, 2048),
+        Target(86, "", 101376, 1536),
+        Target(87, "", 166912, 1536),
+        Target(89, "", 101376, 1536),
+        Target(90, "", 232448, 2048),
+        Target(100, "", 232448, 2048),
+        Target(103, "", 232448, 2048),
+        Target(110, "", 232448, 1536),
+        Target(120, "", 101376, 1536),
+        Target(121, "", 101376, 1536),
     )
+    for suffix in ("", "f", "a")
+    if (variant := replace(target, suffix=suffix)).name in FIRST_VERSIONS
 }
 DEFAULT_TARGET = TARGETS["sm_80"]
 
@@ -72,9 +76,26 @@ def get_target(name: str) -> Target:
     return TARGETS[target_name(name)]
 
 
+def module_target(name: str) -> Target:
+    """For the `.target` of anyone's PTX, which may be one that ptxgen does not generate for."""
+    architecture = parse_architecture(name)
+    if architecture is None or architecture.name not in FIRST_VERSIONS:
+        raise InputError(f"unknown target {name!r}; PTX has {', '.join(FIRST_VERSIONS)}")
+    # Code for a GPU before sm_75 runs on a later one, and may use all that this has. So it gets the largest limits.
+    like = {88: "sm_86", 101: "sm_110"}.get(architecture.number, architecture.name)
+    return replace(TARGETS.get(like, TARGETS["sm_90"]), number=architecture.number, suffix=architecture.suffix)
+
+
+def static_shared_limit(architecture: Architecture) -> int | None:
+    """The bytes that a kernel may declare. Only an `a` target lets it declare all that the GPU has."""
+    if architecture.suffix != "a":
+        return DEFAULT_SHARED
+    return module_target(architecture.name).shared_per_block if architecture.name in FIRST_VERSIONS else None
+
+
 def target_for(capability: tuple[int, int]) -> Target:
     """The target with the most features that a GPU of this compute capability runs."""
-    fitting = [target for target in TARGETS.values() if target.runs_on(capability)]
+    fitting = [target for target in TARGETS.values() if target.capability <= capability and target.runs_on(capability)]
     if not fitting:
         raise InputError(f"compute capability {capability[0]}.{capability[1]} is older than every target")
     return fitting[-1]

@@ -1,4 +1,4 @@
-"""ptxas is the oracle for the linter's tables. instructions.txt has a sample of each form that they describe."""
+"""ptxas is the oracle for the tables of instructions. instructions.txt has a sample of each form that they describe."""
 
 import re
 from pathlib import Path
@@ -6,18 +6,16 @@ from pathlib import Path
 import pytest
 
 from ptxgen.lint import choose_rules
-from ptxgen.lint.isa.architectures import parse_architecture
-from ptxgen.lint.isa.availability import first_version, lacking_target
 from ptxgen.lint.isa.operand_types import operand_types
 from ptxgen.lint.isa.vocabulary import MNEMONICS
 from ptxgen.ptx import tools
+from ptxgen.ptx.architectures import FIRST_VERSIONS, parse_architecture
+from ptxgen.ptx.availability import first_version, lacking_target
+from ptxgen.ptx.targets import TARGETS, static_shared_limit
 from tests.lint.harness import findings, kernel
 
 SAMPLES = Path(__file__).with_name("instructions.txt").read_text().splitlines()
 TYPES = ["pred", "b8", "b16", "u16", "f16", "b32", "u32", "s32", "f32", "b64", "s64", "f64"]
-TARGETS = [f"sm_{number}" for number in (75, 80, 86, 87, 89, 90, "90a")] + [
-    f"sm_{number}{suffix}" for number in (100, 103, 110, 120, 121) for suffix in ("", "a", "f")
-]
 VERSIONS = [(6, 3), (6, 4), (6, 5), *((major, minor) for major in (7, 8) for minor in range(9)), (9, 0)]
 FIRST_LINE = 3
 
@@ -50,27 +48,29 @@ def test_a_target_lacks_what_ptxas_says(target):
 
 @pytest.mark.parametrize("version", VERSIONS, ids=str)
 def test_a_version_lacks_what_ptxas_says(version):
-    for target in ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100a"):
+    for target in ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_120a"):
         architecture = parse_architecture(target)
-        if architecture.first_version <= version:
+        if FIRST_VERSIONS[target] <= version:
             lines = [line for line in SAMPLES if not lacking_target(line.split()[0], architecture)]
             ours = flagged(lines, "unsupported-version,unsupported-target", target, version)
             theirs = refused(lines, target, version)
-            assert ours <= theirs, target
-            # On sm_89 the FP8 conversions came a little later than elsewhere, which is left to ptxas.
-            assert {line for line in theirs - ours if not (target == "sm_89" and line.startswith("cvt"))} == set()
+            assert ours == theirs, target
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [name for name, first in FIRST_VERSIONS.items() if first > (2, 0)])
 def test_a_target_starts_at_the_version_that_ptxas_says(target):
-    first = parse_architecture(target).first_version
-    previous = VERSIONS[VERSIONS.index(first) - 1] if first > VERSIONS[0] else (6, 2)
-    assert [tools.ptxas_log(module([], target, each), target)[0] for each in (previous, first)] == [False, True]
+    older = [(2, 3), (3, 0), (3, 1), (3, 2), (4, 0), (4, 1), (4, 2), (4, 3), (5, 0), (5, 1), (6, 0), (6, 1), (6, 2)]
+    first, versions = FIRST_VERSIONS[target], older + VERSIONS
+    gpu = target.replace("101", "110") if first >= VERSIONS[0] else "sm_75"
+    around = versions[versions.index(first) - 1], first
+    assert [tools.ptxas_log(module([], target, each), gpu)[0] for each in around] == [False, True]
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_90", "sm_90a", "sm_100a", "sm_100f", "sm_120a"])
+@pytest.mark.parametrize(
+    "target", ["sm_75", "sm_90", "sm_90a", "sm_100a", "sm_100f", "sm_103a", "sm_110a", "sm_120a", "sm_121a"]
+)
 def test_static_shared_memory_ends_where_ptxas_says(target):
-    limit = parse_architecture(target).static_shared
+    limit = static_shared_limit(parse_architecture(target))
     texts = [
         kernel(f".shared .b8 a[{size}]; st.volatile.shared.b8 [a], 1;", target=target, version="9.0")
         for size in (limit, limit + 1)
@@ -82,7 +82,7 @@ def test_a_register_is_mistyped_only_if_ptxas_says_so():
     lines = [
         f"{sample[: found.start()]}a_{type_}{sample[found.end() :]}"
         for sample in SAMPLES
-        if operand_types(sample.split()[0]) and first_version(sample.split()[0]) <= (8, 6)
+        if operand_types(sample.split()[0]) and first_version(sample.split()[0], None) <= (8, 6)
         for found in re.finditer(r"(?<=[ {])(p|h|r|d|f|fd)\b", sample)
         for type_ in TYPES
     ]

@@ -1,16 +1,17 @@
 import pytest
 
 from ptxgen.builder import Builder
-from ptxgen.dtypes import tf32
-from ptxgen.errors import InputError, ToolError
+from ptxgen.dtypes import b16, b32, f32, tf32
+from ptxgen.errors import ConfigError, InputError, ToolError
 from ptxgen.ops import Epilogue, Gemm
 from ptxgen.plan import Plan
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import TARGETS, blocks_per_sm, get_target, register_limit, target_for
+from ptxgen.ptx.versions import oldest_driver
 from tests.kernels.configs import wgmma
 from tests.support import kernel_for
 
-RELEASED = [(6, minor) for minor in range(2, 6)] + [(major, minor) for major in (7, 8) for minor in range(9)]
+RELEASED = [(6, minor) for minor in range(2, 6)] + [(major, minor) for major in (7, 8) for minor in range(9)] + [(9, 0)]
 SMALL = {"tile": (32, 32, 32), "splits": 1}
 
 
@@ -44,14 +45,47 @@ def test_a_hopper_gemm_needs_what_its_instructions_need(ptxas, settings, version
     assert_declares_the_lowest_version(plan)
 
 
+@pytest.mark.parametrize(
+    ("target", "opcode", "version", "cuda"),
+    [
+        ("sm_89", "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32", (8, 4), "12.4"),
+        ("sm_89", "mma.sync.aligned.m16n8k32.row.col.f16.e5m2.e5m2.f16", (8, 7), "12.8"),
+        ("sm_89", "cvt.rn.satfinite.e4m3x2.f32", (8, 1), "12.1"),
+        ("sm_90", "cvt.rn.satfinite.e4m3x2.f32", (7, 8), "11.8"),
+        ("sm_90", "%aggr_smem_size", (8, 1), "12.1"),
+    ],
+)
+def test_the_builder_declares_the_version_of_what_no_family_writes(ptxas, target, opcode, version, cuda):
+    b = Builder("k", target, 32)
+    word, sums = b.var(b32, 0), [b.var(b32, 0)] * 2 if opcode.endswith("f16") else [b.var(f32, 0.0)] * 4
+    if opcode.startswith("mma"):
+        b.emit(opcode, sums, [word] * 4, [word] * 2, sums)
+    elif opcode.startswith("cvt"):
+        b.compute(b16, opcode, *sums[:2])
+    else:
+        b.special(opcode)
+    plan = Plan(b.launch(1))
+    assert (plan.ptx_version, oldest_driver(plan.ptx_version)[0]) == (version, cuda)
+    assert_declares_the_lowest_version(plan)
+
+
+def test_the_builder_refuses_what_the_target_lacks():
+    with pytest.raises(ConfigError, match=r"sm_80 has no tcgen05\.\S+, which needs an 'a' or 'f' target from sm_100"):
+        Builder("k", "sm_80", 32).emit("tcgen05.fence::before_thread_sync")
+    with pytest.raises(ConfigError, match="sm_80 has no %cluster_ctarank, which needs sm_90 or later"):
+        Builder("k", "sm_80", 32).special("%cluster_ctarank")
+
+
+def test_every_version_has_its_driver():
+    drivers = [oldest_driver(version)[1] for version in RELEASED[1:]]
+    assert drivers == sorted(set(drivers))
+
+
 def test_targets_by_name_and_by_gpu():
     assert {get_target(name).name for name in ("SM90a", "sm-90A", "90a", " sm_90a ")} == {"sm_90a"}
-    assert [target_for(each).name for each in [(8, 6), (8, 8), (9, 0), (10, 3)]] == [
-        "sm_86",
-        "sm_87",
-        "sm_90a",
-        "sm_100",
-    ]
+    gpus = {(8, 6): "sm_86", (8, 8): "sm_87", (9, 0): "sm_90a", (10, 3): "sm_103a", (11, 0): "sm_110a"}
+    gpus |= {(12, 1): "sm_121a", (10, 1): "sm_100", (10, 7): "sm_103f", (13, 0): "sm_121"}
+    assert {gpu: target_for(gpu).name for gpu in gpus} == gpus
     assert not get_target("sm_90a").runs_on((10, 0))
     with pytest.raises(InputError, match="choose from sm_75"):
         get_target("sm_70")

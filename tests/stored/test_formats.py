@@ -92,5 +92,5 @@ def test_a_recording_of_special_values_still_runs(path):
     recording = dict(np.load(path))
     (form,) = (each for each in tensor_cores.FORMS if each.opcode == recording["instruction"])
     plan, controls = form.plan(get_target(str(recording["target"]))), recording["kind"] == "control"
-    answers = tensor_cores.dot_products(Emulator(), plan, form.ptx(plan), recording)
+    answers = tensor_cores.dot_products(Emulator(), plan, plan.ptx(), recording)
     assert (controls.any(), answers[controls].tolist()) == (True, recording["d"][controls].tolist())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ptxgen.extras import install_hint
-from ptxgen.lint.isa.architectures import parse_architecture
+from ptxgen.ptx.architectures import parse_architecture
 from ptxgen.ptx.tools import find_tool, ptxas_log, ptxas_version
 
 _OLDEST = 75  # ptxas 13 reads PTX for older GPUs, but makes no code for them

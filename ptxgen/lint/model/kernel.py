@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from ptxgen.lint.isa.architectures import parse_architecture
 from ptxgen.lint.isa.vocabulary import is_predefined
 from ptxgen.lint.model.flow import Flow
 from ptxgen.lint.model.names import Op, flatten, module_scope
 from ptxgen.lint.model.predicates import Definitions, Launch, Predicates
 from ptxgen.lint.model.threads import Threads, certain_launch, guessed_launch
 from ptxgen.ptx import ir
+from ptxgen.ptx.architectures import parse_architecture
 
 _RUNTIME = ("vprintf", "malloc", "free", "__assertfail")  # these synchronize nothing
 

@@ -6,6 +6,7 @@ from ptxgen.lint.findings import Severity
 from ptxgen.lint.model import KernelFacts
 from ptxgen.lint.registry import Hit, rule
 from ptxgen.ptx import ir
+from ptxgen.ptx.targets import static_shared_limit
 
 
 @rule("shared-memory-limit", Severity.ERROR)
@@ -16,18 +17,18 @@ def shared_memory_limit(kernel: KernelFacts) -> Iterator[Hit]:
     size at the launch.
     """
     target = kernel.module.architecture
-    if not kernel.is_entry or target is None or target.static_shared is None:
+    if not kernel.is_entry or target is None or (limit := static_shared_limit(target)) is None:
         return
     # A kernel's own variables count even if unused; the module's only if it names them.
     own = [each for each in kernel.function.body or () if isinstance(each, ir.Variable)]
     named = [symbol.variable for op in kernel.ops for symbol in op.symbols.values() if symbol and symbol.variable]
     shared = {id(each): each for each in own + named if each.space == "shared"}
     total = sum(map(_size, shared.values()))
-    if total > target.static_shared:
+    if total > limit:
         yield Hit(
             kernel.function.line,
             f"{kernel.function.name} uses {total:,} bytes of static shared memory; "
-            f"{target.name} allows {target.static_shared:,}",
+            f"{target.name} allows {limit:,}",
         )
 
 

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from ptxgen.lint.findings import Severity
-from ptxgen.lint.isa.availability import lacking_target
 from ptxgen.lint.model import FileFacts
 from ptxgen.lint.registry import Hit, Needs, file_rule
+from ptxgen.ptx.availability import lacking_target
 
 
 @file_rule("unsupported-target", Severity.ERROR, Needs.MODULE)

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from ptxgen.lint.findings import Severity
-from ptxgen.lint.isa.architectures import parse_architecture
-from ptxgen.lint.isa.availability import first_version
 from ptxgen.lint.model import FileFacts
 from ptxgen.lint.registry import Hit, Needs, file_rule
+from ptxgen.ptx.architectures import FIRST_VERSIONS, parse_architecture
+from ptxgen.ptx.availability import first_version
 from ptxgen.ptx.ir import Version
 
 
@@ -19,9 +19,10 @@ def unsupported_version(file: FileFacts) -> Iterator[Hit]:
     def message(name: str, needed: Version) -> str:
         return "{} needs .version {}.{}, but the file has {}.{}".format(name, *needed, *module.version)
 
-    if (target := parse_architecture(module.target)) and (needed := target.first_version) and needed > module.version:
+    target = parse_architecture(module.target)
+    if target and (needed := FIRST_VERSIONS.get(target.name)) and needed > module.version:
         yield Hit(module.line, message(target.name, needed))
     for kernel in file.kernels:
         for name, ops in kernel.uses.items():
-            if (needed := first_version(name)) > module.version:
+            if (needed := first_version(name, target)) > module.version:
                 yield from (Hit(op.line, message(name, needed)) for op in ops)

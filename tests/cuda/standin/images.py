@@ -8,7 +8,7 @@ from ptxgen.cuda.modules import Modules
 from ptxgen.errors import PtxError
 from ptxgen.ptx import tools
 from ptxgen.ptx.parser import parse_module
-from ptxgen.ptx.targets import get_target
+from ptxgen.ptx.targets import module_target
 from tests.cuda.standin.abi import Refusal, Status, require
 
 # The emulator runs text, so the tests record which PTX each cubin came from.
@@ -63,7 +63,7 @@ def compile_text(image, capability, newest_ptx, log):
     if module.version > newest_ptx:
         log(f"Unsupported .version {module.version[0]}.{module.version[1]}")
         raise Refusal(Status.UNSUPPORTED_PTX_VERSION)
-    if not get_target(module.target).runs_on(capability):
+    if not module_target(module.target).runs_on(capability):
         log("SM version specified by .target is higher than default SM version assumed")
         raise Refusal(Status.INVALID_PTX)
     return text
