@@ -6,8 +6,8 @@ OUT ?= build/gpu-check
 MINUTES ?= 8
 
 BIN := $(VENV)/bin
-# The oldest cuda-bindings that ptxgen supports, kept beside the newest for the host tests.
-OLD_BINDINGS := $(VENV)/cuda-bindings-13.0
+# The oldest cuda-bindings that ptxgen supports, which PyTorch's CUDA 12 builds pin, for the host tests.
+OLD_BINDINGS := $(VENV)/cuda-bindings-12.9
 # Apart from the other tools, since on Linux it can bring gigabytes of CUDA libraries, and releases of its own of theirs.
 TORCH := $(VENV)/torch-2.13
 
@@ -27,7 +27,7 @@ test: $(VENV)/.dev
 
 test-torch: $(VENV)/.torch
 	PYTHONPATH=$(abspath $(TORCH)) PTXGEN_REQUIRE_TORCH=1 $(BIN)/pytest -p no:cacheprovider \
-		tests/api/test_torch.py tests/cuda/test_grouped_bench.py::test_pytorchs_steps_compute_the_same_op
+		tests/api/test_torch*.py tests/cuda/test_grouped_bench.py::test_pytorchs_steps_compute_the_same_op
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -64,7 +64,7 @@ $(VENV)/.ptxgen: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.ptxgen
 	$(BIN)/pip install --quiet --editable '.[tools,dev]'
-	$(BIN)/pip install --quiet --upgrade --no-deps --target $(OLD_BINDINGS) 'cuda-bindings==13.0.*; sys_platform != "darwin"'
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(OLD_BINDINGS) 'cuda-bindings==12.9.4; sys_platform != "darwin"'
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.dev

@@ -2,10 +2,13 @@
 
 import ctypes
 import os
+import sys
 from ctypes import c_int, c_int64, c_size_t, c_uint64, c_void_p
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from ptxgen.cuda.driver import Driver
 from ptxgen.errors import DeviceError, Unavailable
 
 _STATUSES = {1: "NOT_INITIALIZED", 3: "ALLOC_FAILED", 7: "INVALID_VALUE", 8: "ARCH_MISMATCH", 11: "MAPPING_ERROR"}
@@ -78,11 +81,30 @@ def _open(name: str) -> Any:
     if path and path.lower() == "none":
         raise Unavailable(f"{variable} is none")
     try:
-        if not path:
-            from cuda.pathfinder import load_nvidia_dynamic_lib
-
-            path = load_nvidia_dynamic_lib(name).abs_path
-        return ctypes.CDLL(path or f"lib{name}.so.13")
+        return ctypes.CDLL(path or _find(name))
     except (ImportError, OSError, RuntimeError) as error:
         reason = str(error).partition("\n")[0][:200]
-        raise Unavailable(f"lib{name} cannot be loaded; pip install nvidia-cublas ({reason})") from None
+        raise Unavailable(f"lib{name} cannot be loaded; {install_command()} ({reason})") from None
+
+
+def _find(name: str) -> str:
+    """A CUDA 12 driver cannot run cuBLAS 13, which may be installed too and would then be the one found."""
+    if not _driver_is_cuda_12():
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return load_nvidia_dynamic_lib(name).abs_path or f"lib{name}.so.13"
+    folders = [Path(entry, "nvidia", "cublas", "lib") for entry in sys.path if entry]
+    folders += [Path(home, "lib64") for key in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(key))]
+    file = f"lib{name}.so.12"
+    return next((str(folder / file) for folder in folders if (folder / file).is_file()), file)
+
+
+def install_command() -> str:
+    return f"pip install nvidia-cublas{'-cu12' if _driver_is_cuda_12() else ''}"
+
+
+def _driver_is_cuda_12() -> bool:
+    try:
+        return Driver().cuda[0] == 12
+    except DeviceError:
+        return False

@@ -8,7 +8,7 @@ import numpy as np
 from ptxgen.cuda.arguments import argument_bytes
 from ptxgen.cuda.driver import Driver
 from ptxgen.cuda.modules import Module, Modules
-from ptxgen.errors import DeviceError, KernelFault, LaunchError, OutOfMemory
+from ptxgen.errors import DeviceError, LaunchError, OutOfMemory
 from ptxgen.plan import Call, Launch
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import POISON, Finding
@@ -67,9 +67,7 @@ class CudaDevice:
     def allocate(self, name: str, size: int, read_only: bool = False) -> int:
         try:
             address = int(self.driver.call("cuMemAlloc", max(1, size + 2 * self._guard))) + self._guard
-        except KernelFault:
-            raise
-        except DeviceError as error:
+        except OutOfMemory as error:
             raise OutOfMemory(f"{self.name} has no room for the {size:,} bytes of {name}: {error}") from None
         self._buffers[address] = name, size
         self.poison(address)
@@ -139,7 +137,7 @@ class CudaDevice:
             attributes[-1].id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
             shape = attributes[-1].value.clusterDim
             shape.x, shape.y, shape.z = call.cluster
-        if call.dependent:
+        if call.dependent and self.driver.starts_early:
             attributes.append(api.CUlaunchAttribute())
             attributes[-1].id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attributes[-1].value.programmaticStreamSerializationAllowed = 1

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from ptxgen.errors import DeviceError, KernelFault
+from ptxgen.errors import DeviceError, KernelFault, OutOfMemory
 
 # After one of these the context is unusable, and every later call repeats the status.
 _FAULTS = {
@@ -21,7 +21,9 @@ _FAULTS = {
     "CUDA_ERROR_LAUNCH_TIMEOUT",
     "CUDA_ERROR_ASSERT",
 }
-_API_VERSION = 12000  # whose signatures `entry_point` asks for
+OLDEST_CUDA = 12
+_API_VERSION = 1000 * OLDEST_CUDA  # whose signatures `entry_point` asks for
+_UPGRADE = f"ptxgen needs one for CUDA {OLDEST_CUDA} or later"
 
 
 class Driver:
@@ -40,23 +42,31 @@ class Driver:
         if status != driver.CUresult.CUDA_SUCCESS:
             raise DeviceError(f"cuInit failed: {status.name}")
         version = driver.cuDriverGetVersion()[1]
-        self.version = f"CUDA {version // 1000}.{version % 1000 // 10}"
+        self.cuda: tuple[int, int] = version // 1000, version % 1000 // 10
+        self.version = "CUDA {}.{}".format(*self.cuda)
+        self.starts_early = self.cuda >= (12, 3)  # an older driver cannot capture a dependent launch in a graph
 
     def call(self, name: str, *arguments: Any) -> Any:
         """What the call gives besides its status: nothing, one value, or a list."""
         try:
             status, *results = getattr(self.api, name)(*arguments)
         except RuntimeError as error:
-            raise DeviceError(f"this driver, for {self.version}, lacks {name}; upgrade it to CUDA 13") from error
+            raise DeviceError(f"this driver, for {self.version}, lacks {name}; {_UPGRADE}") from error
         self.check(name, status)
         return results[0] if len(results) == 1 else results
+
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        """Not through the bindings, which from 13.0 on ask for a form of the call that came with CUDA 12.8."""
+        elapsed, name = ctypes.c_float(), "cuEventElapsedTime"
+        self.check(name, entry_point(name, *[ctypes.c_void_p] * 3)(ctypes.addressof(elapsed), int(start), int(end)))
+        return elapsed.value
 
     def check(self, name: str, status: int) -> None:
         if status:
             cause = next((each.name for each in self.api.CUresult if each == status), f"status {status}")
             if cause in _FAULTS:
                 raise KernelFault(f"a kernel crashed on the GPU: {cause}", cause)
-            raise DeviceError(f"{name} failed: {cause}")
+            raise (OutOfMemory if cause == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError)(f"{name} failed: {cause}")
 
     @contextmanager
     def context_kept(self) -> Iterator[None]:
@@ -80,5 +90,5 @@ def entry_point(name: str, *arguments: Any) -> Any:
     if look_up := getattr(library, "cuGetProcAddress_v2", None):
         look_up(name.encode(), ctypes.byref(address), _API_VERSION, ctypes.c_uint64(0), None)
     if not address.value:
-        raise DeviceError(f"this driver lacks {name}; upgrade it to CUDA 13")
+        raise DeviceError(f"this driver lacks {name}; {_UPGRADE}")
     return ctypes.CFUNCTYPE(ctypes.c_int, *arguments)(address.value)

@@ -9,7 +9,7 @@ from typing import Any
 from ptxgen.cuda.device import CudaDevice
 from ptxgen.cuda.driver import Driver, entry_point
 from ptxgen.cuda.modules import Assembled, Module
-from ptxgen.errors import DeviceError, KernelFault, OutOfMemory
+from ptxgen.errors import OutOfMemory
 
 LEGACY_STREAM = 1  # the default stream, by the number that the driver, DLPack and the array interface agree on
 _NON_BLOCKING, _EVENT_WITHOUT_TIMING, _DEVICE_ORDINAL = 1, 2, 9
@@ -81,9 +81,7 @@ class Memory:
             elif size:
                 with gpu.beside_captures():
                     self.address = int(gpu.driver.call("cuMemAlloc", size))
-        except KernelFault:
-            raise
-        except DeviceError as error:
+        except OutOfMemory as error:
             raise OutOfMemory(f"{gpu.device.name} has no room for {size:,} bytes: {error}") from None
 
     def __del__(self) -> None:

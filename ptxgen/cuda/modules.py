@@ -27,12 +27,16 @@ class Assembled:
 def assemble_for(ptx: str, capability: tuple[int, int]) -> Assembled:
     target = re.search(r"^\s*\.target\s+(\w+)", ptx, re.MULTILINE)
     assembly = tools.assemble(ptx, architecture(capability, target[1] if target else ""))
-    return Assembled(assembly.cubin, f"ptxas {tools.ptxas_version()}")
+    return Assembled(assembly.cubin, _ptxas())
+
+
+def _ptxas() -> str:
+    return f"ptxas {tools.ptxas_version()}"
 
 
 def architecture(capability: tuple[int, int], target: str) -> str:
     """Machine code is for the GPU at hand, whatever older target the PTX names."""
-    return f"sm_{capability[0]}{capability[1]}{'a' if target.endswith('a') else ''}"
+    return f"sm_{capability[0]}{capability[1]}{target[-1] if target.endswith(('a', 'f')) else ''}"
 
 
 @dataclass
@@ -49,9 +53,6 @@ class Modules:
     def __init__(self, driver: Driver, capability: tuple[int, int]) -> None:
         self._driver, self._capability = driver, capability
         self._loaded: OrderedDict[str, Module] = OrderedDict()
-
-    def architecture(self, target: str) -> str:
-        return architecture(self._capability, target)
 
     def load(self, ptx: str, assembled: Assembled | None = None) -> Module:
         if ptx not in self._loaded:
@@ -96,8 +97,9 @@ class Modules:
         failures = []
         if assembled or tools.find_tool("ptxas"):
             try:
-                assembled = assembled or assemble_for(ptx, self._capability)
-                return Module(self._load_image(assembled.cubin), assembled.compiler)
+                if self._takes_cubins_of(assembled.compiler if assembled else _ptxas()):
+                    assembled = assembled or assemble_for(ptx, self._capability)
+                    return Module(self._load_image(assembled.cubin), assembled.compiler)
             except KernelFault:
                 raise
             except (ToolError, DeviceError) as error:
@@ -108,6 +110,10 @@ class Modules:
             raise
         except DeviceError as error:
             raise LoadError("\n".join([f"the driver could not compile the PTX: {error}", *failures])) from error
+
+    def _takes_cubins_of(self, compiler: str) -> bool:
+        """A cubin of a later major release is not even offered: nothing promises that the driver would refuse it."""
+        return tools.major_release(compiler.removeprefix("ptxas ")) <= self._driver.cuda[0]
 
     def _load_image(self, image: bytes) -> Any:
         options, log = self._driver.api.CUjit_option, bytearray(_LOG_SIZE)

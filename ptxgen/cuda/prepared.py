@@ -92,8 +92,9 @@ class Prepared:
             elif isinstance(argument, Scalar) and argument.symbol in source.scalars:
                 self._scalars.append((at // self._floats.itemsize, source.scalars.index(argument.symbol)))
         parameters = self._append(struct.pack(f"<{len(places)}Q", *(base + at for at in places)))
-        attributes = base + self._append(_MAY_START_EARLY) if call.dependent else 0
-        config = self._append(_CONFIG.pack(*call.grid, *call.block, call.shared, 0, attributes, call.dependent))
+        early = call.dependent and self._gpu.driver.starts_early
+        attributes = base + self._append(_MAY_START_EARLY) if early else 0
+        config = self._append(_CONFIG.pack(*call.grid, *call.block, call.shared, 0, attributes, early))
         function = int(self._gpu.device.function(source.module, call))
         pointer = ctypes.c_void_p
         return (config + _STREAM_AT) // _WORD, pointer(base + config), pointer(function), pointer(base + parameters)

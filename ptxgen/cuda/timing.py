@@ -176,4 +176,4 @@ def _sample(
             driver.call("cuEventSynchronize", events[len(events) * 2 // 3])
             meanwhile()
         device.synchronize()
-        return [driver.call("cuEventElapsedTime", start, end) for start, end in pairwise(events)]
+        return [driver.elapsed_ms(start, end) for start, end in pairwise(events)]

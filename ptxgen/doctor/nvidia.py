@@ -12,8 +12,7 @@ from ptxgen.ptx.targets import target_for
 from ptxgen.ptx.tools import assemble, disassemble, find_tool, tool_version
 
 _NO_GPU = "verify runs on the emulator, tune gives estimates and not times, and bench cannot run"
-_DRIVER = "install NVIDIA's driver for CUDA 13 (580 or later); no CUDA toolkit is needed"
-_OLDEST_CUDA = 13
+_DRIVER = "install NVIDIA's driver, 525 or later, for CUDA 12 or 13; no CUDA toolkit is needed"
 
 
 def tools() -> list[Check]:
@@ -46,9 +45,9 @@ def _tool(name: str, cost: str, attempt: Callable[[], object], blocks: str | Non
 
 
 def gpus() -> Iterator[Check]:
-    from ptxgen.cuda.driver import Driver
+    from ptxgen.cuda.driver import OLDEST_CUDA, Driver
 
-    yield (bindings := package("cuda-bindings", "cuda.bindings.driver", _NO_GPU, "pip install 'cuda-bindings>=13.0'"))
+    yield (bindings := package("cuda-bindings", "cuda.bindings.driver", _NO_GPU, "pip install cuda-bindings"))
     if bindings.status != "ok":
         return
     try:
@@ -61,7 +60,7 @@ def gpus() -> Iterator[Check]:
         else:
             yield Check("driver", "broken" if "CUDA_ERROR" in str(error) else "missing", str(error), _NO_GPU, _DRIVER)
         return
-    if driver.call("cuDriverGetVersion") // 1000 < _OLDEST_CUDA:
+    if driver.cuda[0] < OLDEST_CUDA:
         yield Check("driver", "broken", f"{driver.version} is too old", "a GPU may refuse kernels or calls", _DRIVER)
     else:
         yield Check("driver", "ok", driver.version)
@@ -87,13 +86,13 @@ def _gpu(ordinal: int) -> Check:
 
 
 def cublas() -> Check:
-    from ptxgen.bench.libraries import library
+    from ptxgen.bench.libraries import install_command, library
 
     try:
         for name in ("cublas", "cublasLt"):
             library(name)
     except Unavailable:
         chosen = [name for name in ("PTXGEN_CUBLAS", "PTXGEN_CUBLASLT") if os.environ.get(name)]
-        fix = f"unset {' and '.join(chosen)}" if chosen else "pip install nvidia-cublas"
+        fix = f"unset {' and '.join(chosen)}" if chosen else install_command()
         return Check("cuBLAS", "missing", f"lib{name} cannot be loaded", "bench cannot compare with cuBLAS", fix)
     return Check("cuBLAS", "ok", "libcublas and libcublasLt load")

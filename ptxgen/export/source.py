@@ -14,6 +14,7 @@ from ptxgen.export.statements import Statements
 from ptxgen.plan import Dim, Plan
 from ptxgen.plan.expr import Operation
 from ptxgen.plan.tensor_map import Boxes
+from ptxgen.ptx.tools import major_release, ptxas_version
 from ptxgen.ptx.versions import oldest_driver
 from ptxgen.spec.emit import Emitted
 
@@ -47,6 +48,7 @@ def source_text(
             summary=literals.comment_lines(summary),
             uses_tensor_maps=int(maps > 0),
             uses_dependent_launches=int(any(launch.dependent for plan in plans for launch in plan.launches)),
+            cubin_driver=1000 * major_release(ptxas_version()) if any(each.cubin for each in kernels) else 0,
             counts=", ".join(f"{key} = {value}" for key, value in counts.items()),
             limits=", ".join(f"{key} = {value}" for key, value in limits.items()),
         ),

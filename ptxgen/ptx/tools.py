@@ -99,6 +99,12 @@ def ptxas_version() -> str | None:
     return None if ptxas is None else tool_version(ptxas)
 
 
+def major_release(version: str | None) -> int:
+    """The 13 of a tool's `13.0.88`, or 0 if that is not known."""
+    major = (version or "").partition(".")[0]
+    return int(major) if major.isdecimal() else 0
+
+
 @cache
 def tool_version(tool: Path) -> str:
     found = re.search(r"\bV(\d[\d.]+)", _run(tool, "--version"))

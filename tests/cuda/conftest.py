@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -22,10 +23,16 @@ def library(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="session", params=["installed", "13.0"])
+@contextmanager
+def started(start, library, which):
+    """A worker with the `installed` bindings, or with the `old` ones that PyTorch's CUDA 12 builds pin."""
+    old = need(os.environ.get("PTXGEN_OLD_BINDINGS"), "PTXGEN_OLD_BINDINGS") if which == "old" else None
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start, (library, old)) as pool:
+        assert pool.submit(standin.bindings_file).result().startswith(old or "")
+        yield pool
+
+
+@pytest.fixture(scope="session", params=["installed", "old"])
 def worker(request, library):
-    old = request.param == "13.0"
-    bindings = need(os.environ.get("PTXGEN_OLD_BINDINGS"), "cuda-bindings 13.0 (PTXGEN_OLD_BINDINGS)") if old else None
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), standin.start, (library, bindings)) as pool:
-        assert pool.submit(standin.bindings_version).result().startswith("13.0." if old else "")
+    with started(standin.start, library, request.param) as pool:
         yield pool

@@ -8,9 +8,10 @@ import pytest
 from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice, time_plan
 from ptxgen.cuda.arguments import argument_bytes
+from ptxgen.cuda.guest import Guest, Memory
 from ptxgen.cuda.timing import Rotation, captured
 from ptxgen.dtypes import bf16, f32, u32
-from ptxgen.errors import DeviceError, KernelFault, LaunchError, LoadError
+from ptxgen.errors import DeviceError, KernelFault, LaunchError, LoadError, OutOfMemory
 from ptxgen.ops import Epilogue, Gemm, GemmShape
 from ptxgen.plan import Plan, Tensor
 from ptxgen.plan.operands import run_plan
@@ -51,7 +52,11 @@ def test_every_kind_of_argument_and_launch_arrives_and_all_is_released(driver):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "target"), [("sm_90a", "sm_80"), ("sm_90a", "sm_90a"), ("sm_89", "sm_80"), ("sm_120", "sm_86")]
+    ("gpu", "target"),
+    [
+        *[("sm_90a", "sm_80"), ("sm_90a", "sm_90a"), ("sm_89", "sm_80"), ("sm_120", "sm_86")],
+        *[("sm_103", "sm_100f"), ("sm_110", "sm_110a"), ("sm_121", "sm_120f")],
+    ],
 )
 @with_stand_in
 def test_ptx_is_assembled_for_the_gpu_and_not_for_its_own_target(driver, gpu, target):
@@ -170,6 +175,20 @@ def test_a_crash_is_reported_as_one_and_closing_adds_no_error(driver):
 def test_a_full_gpu_names_the_buffer(driver):
     with CudaDevice() as device, pytest.raises(DeviceError, match="no room for the 2,147,483,648 bytes of weights"):
         device.allocate("weights", 1 << 31)
+
+
+@with_stand_in
+def test_only_a_lack_of_memory_is_called_one(driver):
+    with CudaDevice() as device:
+        device.driver.call("cuCtxSetCurrent", 0)
+        with pytest.raises(DeviceError, match=r"^cuMemAlloc failed: CUDA_ERROR_INVALID_CONTEXT") as raised:
+            device.allocate("weights", 8)
+    assert not isinstance(raised.value, OutOfMemory)
+    gpu = Guest(0)
+    with pytest.raises(DeviceError, match=r"^cuMemAllocAsync failed: CUDA_ERROR_INVALID_HANDLE"):
+        Memory(gpu, 8, stream=12345)
+    with pytest.raises(OutOfMemory, match="no room for 2,147,483,648 bytes"):
+        Memory(gpu, 1 << 31)
 
 
 @with_stand_in

@@ -83,11 +83,11 @@ def test_a_launch_only_encodes_and_queues_and_a_graph_captures_it(driver):
 
 
 @with_stand_in
-def test_an_old_driver_gets_no_early_start_and_a_failure_is_the_drivers_status(driver):
+def test_a_cuda_12_driver_gets_ptx_and_no_early_start_and_a_failure_is_the_drivers_status(driver):
     driver.version = 12020
     with CudaDevice() as device, Program(HOPPER) as program:
         args = program.args(batch=1, m=4096, n=4096, k=64, **ADDRESSES)
-        assert program.launch(args, device.stream) == OK
+        assert (program.launch(args, device.stream), set(driver.loaded)) == (OK, {"ptx"})
         assert [(call.dependent, call.grid) for call in queued(driver, device)] == [(False, (driver.gpu.sms, 1, 1))]
 
         assert program.launch(args, 12345) == Status.INVALID_HANDLE

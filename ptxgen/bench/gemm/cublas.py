@@ -37,6 +37,7 @@ _TRANS_A, _TRANS_B, _EPILOGUE, _FAST_ACCUMULATION, _BIAS_TYPE, _A_SCALE_MODE, _B
 _POINTERS = {"bias": 8, "scale_b": 17, "scale_a": 18}
 _ACTIVATIONS, _PLAIN, _WITH_BIAS, _SCALE_VECTORS = {"none": 0, "relu": 2, "gelu": 32}, 1, 4, 3
 _MOST_WORKSPACE, _REDUCTIONS, _REDUCE_IN_F32 = 1, 3, 2
+_FIRST_WITH_SCALE_VECTORS = (12, 9)
 _ALIGNMENTS, _MOST_ALIGNED = {5: "b", 6: "a", 7: "c", 8: "c"}, 256
 
 
@@ -100,6 +101,9 @@ class CublasLt:
 
     def open(self, stage: Stage, workload: GemmWorkload, cleanup: ExitStack) -> tuple[Launcher, str]:
         op, lt = workload.op, library("cublasLt")
+        version = tuple(lt.integer("cublasLtGetProperty", part) for part in range(3))
+        if op.epilogue.scales == "row" and version < _FIRST_WITH_SCALE_VECTORS:
+            raise Unavailable("cuBLASLt has scales for each row from 12.9 on")
         handle, workspace, (alpha, beta) = _lt_handle(stage.gpu), _workspace(stage.gpu), _scalars(op)
         b, a, c = (_Matrix.of(tensor, stage.sizes) for tensor in (op.b, op.a, op.c))
         b_layout, a_layout, c_layout = (_layout(lt, cleanup, each, workload.shape.batch) for each in (b, a, c))
@@ -128,7 +132,7 @@ class CublasLt:
                 *(byref(usable[self.rank].algorithm), workspace, WORKSPACE, int(stage.gpu.stream)),
             )
 
-        return launch, "cuBLASLt " + ".".join(str(lt.integer("cublasLtGetProperty", part)) for part in range(3))
+        return launch, "cuBLASLt " + ".".join(map(str, version))
 
 
 class _Descriptor:

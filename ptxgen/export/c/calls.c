@@ -66,7 +66,8 @@ static int compile_ptx(CUmodule *module, const char *const *pieces, ptxgen_error
 static int load_kernel(loaded *h, int index, ptxgen_error *error) {
     const kernel_row *kernel = &kernels[index];
     CUmodule module = NULL;
-    const int cubin = kernel->cubin && cuModuleLoadDataEx(&module, kernel->cubin, 0, NULL, NULL) == CUDA_SUCCESS;
+    const int offered = kernel->cubin && h->driver_version >= CUBIN_DRIVER;
+    const int cubin = offered && cuModuleLoadDataEx(&module, kernel->cubin, 0, NULL, NULL) == CUDA_SUCCESS;
     const int status = cubin ? PTXGEN_OK : compile_ptx(&module, kernel->ptx, error);
     if (status == PTXGEN_OK) h->modules[index] = module;
     snprintf(h->names[index], sizeof h->names[index], "%d: %s, from %s", index, kernel->name, cubin ? "cubin" : "PTX");

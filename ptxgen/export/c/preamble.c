@@ -22,6 +22,7 @@ ${summary}
 
 enum { ${counts} };
 enum { ${limits} };
+enum { CUBIN_DRIVER = ${cubin_driver} }; /* an older driver compiles the PTX */
 
 typedef char only_for_64_bit_hosts[sizeof(size_t) == 8 ? 1 : -1];
 typedef ${prefix}_args arguments;

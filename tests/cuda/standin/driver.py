@@ -25,6 +25,7 @@ from ptxgen.plan.plan import Call, Scalar, Struct
 from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx.parser import parse_module
 from ptxgen.ptx.targets import DEFAULT_SHARED, Target, blocks_per_sm, get_target
+from ptxgen.ptx.tools import major_release, ptxas_version
 from tests.cuda.standin import images
 from tests.cuda.standin.abi import Refusal, Status, entry, require
 
@@ -106,7 +107,7 @@ def _configuration(config):
 class StandIn:
     def __init__(self):
         self.gpus = [Gpu()]
-        self.newest_ptx, self.takes_cubins = (9, 0), True
+        self.version, self.newest_ptx, self.takes_cubins = 13000, (9, 0), True
         self.emulator = Emulator(strict=False)
         self.objects, self.allocations = {}, {}
         self.findings, self.crashes = [], []  # the sanitizer's findings that a GPU would not report; our own bugs
@@ -167,7 +168,7 @@ class StandIn:
 
     @entry("I", context=False)
     def cuDriverGetVersion(self, version):
-        version[0] = 13000
+        version[0] = self.version
 
     @entry("I", context=False)
     def cuDeviceGetCount(self, count):
@@ -342,6 +343,7 @@ class StandIn:
                 ctypes.memmove(options[_ERROR_LOG], data, len(data))
 
         if images.is_cubin(image):
+            assert self.version // 1000 >= major_release(ptxas_version()), "what a driver does with this is undefined"
             require(self.takes_cubins, Status.INVALID_IMAGE)
             module[0] = self._new(images.source_of_cubin(image, self.gpu.target.capability))
         else:
@@ -421,6 +423,8 @@ class StandIn:
         arguments = tuple(
             Scalar(u64, int.from_bytes(data, "little")) if len(data) == 8 else Struct(data) for data in given
         )
+        if options.get("dependent") and self._get(stream, Stream).capture is not None:
+            require(self.version >= 12030, Status.STREAM_CAPTURE_UNSUPPORTED)
         call = Call(program.kernel.name, grid, block, shared, arguments, **options)
         try:
             check_launch(program, self.gpu.target, call)

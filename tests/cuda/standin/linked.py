@@ -12,7 +12,7 @@ _NAMES = {status: ctypes.create_string_buffer(f"CUDA_ERROR_{status.name}".encode
 class Linked(StandIn):
     def __init__(self):
         super().__init__()
-        self.calls, self.version = [], 13000
+        self.calls = []
         self.failing = {}  # by entry point: the status that it gives
 
     def admit(self, method):
@@ -25,10 +25,6 @@ class Linked(StandIn):
     def cuGetErrorName(self, status, name):
         require(status in _NAMES)
         name[0] = ctypes.addressof(_NAMES[status])
-
-    @entry("I", context=False)
-    def cuDriverGetVersion(self, version):
-        version[0] = self.version
 
     @entry("I")
     def cuCtxGetDevice(self, device):

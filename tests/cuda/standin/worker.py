@@ -3,6 +3,7 @@
 The bindings bind to one driver library for the life of a process, and each version of them needs its own.
 """
 
+import ctypes
 import gc
 import importlib
 import inspect
@@ -27,13 +28,21 @@ def start(library, bindings):
     images.record_sources()
 
 
-def bindings_version():
-    return importlib.import_module("cuda.bindings").__version__
+def start_cuda_12(library, bindings):
+    """As `start`, with the driver of CUDA 12.2. The bindings look up every function once, so it lasts."""
+    start(library, bindings)
+    ctypes.c_int.in_dll(_state["library"], "standin_version").value = 12020
+    _state["settings"] = {"version": 12020, "newest_ptx": (8, 2)}
+
+
+def bindings_file():
+    return importlib.import_module("cuda.bindings").__file__
 
 
 def _run(module, name, arguments):
     test = getattr(importlib.import_module(module), name).body
     driver = _state["driver"] = StandIn()
+    vars(driver).update(_state.get("settings", {}))
     try:
         with pytest.MonkeyPatch.context() as monkeypatch:
             extras = {"monkeypatch": monkeypatch} if "monkeypatch" in inspect.signature(test).parameters else {}
