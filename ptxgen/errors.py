@@ -1,6 +1,11 @@
 """Errors whose message is meant for the user. The command line prints them and exits with status 2."""
 
+import re
 from collections.abc import Iterable
+from itertools import takewhile
+
+_MOST_LISTED = 40
+_NOT_SLIPS = ("scale",)  # elsewhere that is alpha, and not FP8's `scales`
 
 
 class PtxgenError(Exception):
@@ -68,9 +73,35 @@ class Unavailable(PtxgenError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The way out for a word that is not among `choices`: the nearest one, or else all of them."""
-    from difflib import get_close_matches
-
+    """The way out for a word that is not among `choices`: the one that it is a typing slip for, or else the list."""
     known = list(choices)
-    near = get_close_matches(word, known, n=1, cutoff=0.7)
-    return f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(known)}"
+    if meant := mistyped(word, known):
+        return f"did you mean '{meant}'?"
+    rest = f" and {len(known) - _MOST_LISTED:,} more" if len(known) > _MOST_LISTED else ""
+    return f"choose from {', '.join(known[:_MOST_LISTED])}{rest}"
+
+
+def mistyped(word: str, choices: Iterable[str]) -> str | None:
+    """The one choice that `word` is a slip for. Likeness is not enough: `swiglu` is like `silu`, and is other maths."""
+    typed, meant = re.split(r"[-_ ]+", word.lower()), []
+    for choice in () if word.lower() in _NOT_SLIPS else choices:
+        parts = re.split(r"[-_ ]+", choice.lower())
+        differing = [pair for pair in zip(typed, parts, strict=False) if pair[0] != pair[1]]
+        if "".join(typed) == "".join(parts) or (
+            len(typed) == len(parts) and len(differing) == 1 and _is_slip(*differing[0])
+        ):
+            meant.append(choice)
+    return meant[0] if len(meant) == 1 else None
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """One letter makes another name of a short word or one with a number: `selu`, `bf16`, `sm_90f`, `stride_a`."""
+    same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(typed, meant, strict=False))))
+    ours, theirs, before = typed[same:], meant[same:], typed[:same][-1:]
+    if len(meant) < 3 or re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
+        return False
+    swapped = ours == theirs[1::-1] + theirs[2:]
+    doubled = before + ours == theirs or before + theirs == ours
+    plural = meant.isalpha() and {ours, theirs} == {"", "s"}
+    one_letter = ours[1:] in (theirs, theirs[1:]) or ours == theirs[1:]
+    return swapped or doubled or plural or (one_letter and len(meant) > 4 and meant.isalpha())

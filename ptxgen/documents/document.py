@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ptxgen.documents.explain import MAX_MISTAKES, look_alike, schema_mistakes
+from ptxgen.documents.spelling import dtype_spelling
 from ptxgen.documents.syntax import compose, decode, lines_of
 from ptxgen.documents.values import Key, Reader, Schema, Spelling, Unreadable
 from ptxgen.errors import InputError
@@ -59,7 +60,7 @@ class Document:
 def read_document(
     path: Path,
     schema: Schema | Callable[[Mapping[str, Any]], Schema],
-    spelling: Spelling = str.lower,
+    spelling: Spelling = dtype_spelling,
     content: bytes | None = None,
 ) -> Document:
     """Mistakes against the schema are collected in the result; only a file that cannot be read at all raises.

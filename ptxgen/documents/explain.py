@@ -73,7 +73,9 @@ def _explain(error: "ValidationError", key: Key, root: Schema) -> Iterator[tuple
     elif keyword == "type":
         yield key, _wrong_type(name, value, schema)
     elif keyword == "enum":
-        yield key, f"{name} cannot be {_shown(value)}; {suggest(str(value)[:100], map(str, rule))}"
+        way_out = suggest(str(value)[:100], map(str, rule))
+        caveat = f" ({schema['x-caveat']})" if "x-caveat" in schema and not way_out.endswith("?") else ""
+        yield key, f"{name} cannot be {_shown(value)}; {way_out}{caveat}"
     elif keyword in ("minimum", "maximum"):
         limit = f"{rule:,}" if isinstance(rule, int) else f"{rule:g}"
         yield key, f"{name} must be at {'least' if keyword == 'minimum' else 'most'} {limit}, not {_shown(value)}"

@@ -139,7 +139,10 @@ class Reader:
             return BOOLEANS.get(bare.lower(), text)
         if schema.get("x-sizes") and SIZES.fullmatch(bare):
             return [int(size) for size in re.findall(r"\d+", bare)]
-        return self._spelling(bare) if "enum" in schema or "enum" in schema.get("then", {}) else text
+        if (listed := schema.get("enum") or schema.get("then", {}).get("enum")) is None:
+            return text
+        # A synonym counts only where its meaning is listed: `single` is a routing as well as a name for f32.
+        return next((word for word in (bare.lower(), self._spelling(bare)) if word in listed), bare)
 
 
 def _line(node: yaml.Node) -> int:

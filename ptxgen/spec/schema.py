@@ -6,6 +6,7 @@ from dataclasses import Field, fields
 from functools import cache
 from typing import Any
 
+from ptxgen.documents.spelling import DTYPE_SYNONYMS, plain
 from ptxgen.documents.values import Schema
 from ptxgen.kernels.choice import KINDS, families_of
 from ptxgen.kernels.family import expected_form
@@ -16,13 +17,8 @@ from ptxgen.spec.ops import OPS, keys_of
 
 SPEC_FORMAT = 1
 SYNONYMS = {
-    **dict.fromkeys(("fp16", "half", "float16"), "f16"),
-    **dict.fromkeys(("fp32", "float", "float32", "single"), "f32"),
-    **dict.fromkeys(("fp8_e4m3", "float8_e4m3fn", "e4m3fn"), "e4m3"),
-    **dict.fromkeys(("fp8_e5m2", "float8_e5m2"), "e5m2"),
-    **dict.fromkeys(("tfloat32", "tensorfloat32"), "tf32"),
+    **DTYPE_SYNONYMS,
     **dict.fromkeys(("tensorcore", "tensor_cores"), "tensor_core"),
-    "bfloat16": "bf16",
     "swish": "silu",
     "gelu_tanh": "gelu",
     "matmul": "gemm",
@@ -30,8 +26,7 @@ SYNONYMS = {
 
 
 def spelling(word: str) -> str:
-    plain = word.lower().replace("-", "_").replace(" ", "_")
-    return SYNONYMS.get(plain) or target_name(plain)
+    return SYNONYMS.get(plain(word)) or target_name(plain(word))
 
 
 def op_of(top: Mapping[str, Any]) -> str:

@@ -94,7 +94,7 @@ def check_storage(document: Document, key: Key, op: Gemm, shape: GemmShape, batc
 
 _EPILOGUE = {
     "bias": choice((*OUTPUT_DTYPES, "none"), "The dtype of a vector of n values."),
-    "activation": choice(ACTIVATIONS, "gelu is the tanh form."),
+    "activation": choice(ACTIVATIONS, "gelu is the tanh form.") | {"x-caveat": "gelu is the tanh form"},
     "alpha": _SCALAR,
     "beta": _SCALAR,
     "scales": choice(SCALES, "For FP8: one f32 for each operand, or for each row of a and column of b."),
