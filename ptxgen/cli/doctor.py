@@ -3,7 +3,6 @@ from dataclasses import asdict
 import typer
 
 from ptxgen.cli.common import CHECK_FAILED, Json, clear_errors, print_json
-from ptxgen.files import printable
 
 
 def doctor(as_json: Json = False) -> None:
@@ -16,6 +15,7 @@ def doctor(as_json: Json = False) -> None:
       ptxgen doctor
       ptxgen doctor --json
     """
+    from ptxgen.cli.display import wrapped
     from ptxgen.doctor import examine
 
     with clear_errors(as_json):
@@ -26,9 +26,10 @@ def doctor(as_json: Json = False) -> None:
         else:
             width = max(len(check.name) for check in checks)
             for check in checks:
-                print(f"{check.name:<{width}}  {check.status:<8} {printable(check.detail)}")
+                print(wrapped(check.detail, f"{check.name:<{width}}  {check.status:<8} "))
                 for label, text in (("cost:", check.cost), ("fix:", check.fix)) if check.status != "ok" else ():
-                    print(f"{'':<{width}}    {label:<6} {text}")
-            print(f"\nMend first: {', '.join(blocking)}." if blocking else "\nemit, verify and tune can run here.")
+                    print(wrapped(text or "", f"{'':<{width}}    {label:<6} "))
+            verdict = f"Mend first: {', '.join(blocking)}." if blocking else "emit, verify and tune can run here."
+            print(f"\n{wrapped(verdict)}")
     if blocking:
         raise typer.Exit(CHECK_FAILED)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from ptxgen.cli.common import Force, Json, Paths, Stored, TargetName, chooser, clear_errors, note, print_json
-from ptxgen.files import printable
 from ptxgen.output import check_replaceable, opens_with, write_files
 
 _IS_TABLE = opens_with(r"# Kernels, inspected with no GPU\s+Written by `ptxgen inspect`")
@@ -28,6 +27,7 @@ def inspect(
       ptxgen inspect gemm.yaml --target sm_90a
       ptxgen inspect configs -o build/inspect.md
     """
+    from ptxgen.cli.display import wrapped
     from ptxgen.inspection import inspect_kernel
     from ptxgen.inspection.tables import facts, markdown
     from ptxgen.spec import load_specs
@@ -45,5 +45,5 @@ def inspect(
             print_json({"ok": True, "specs": [asdict(report) for report in reports]})
             return
         for report in reports:
-            print(printable(report.spec))
-            print("".join(f"  {label + ':':<16}{value}\n" for label, value in facts(report)))
+            print(wrapped(report.spec))
+            print("".join(wrapped(value, f"  {label + ':':<16}") + "\n" for label, value in facts(report)))

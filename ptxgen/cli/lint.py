@@ -1,3 +1,5 @@
+import re
+import sys
 from enum import StrEnum
 from os.path import isdir
 from pathlib import Path
@@ -6,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import CHECK_FAILED, Json, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Json, clear_errors, print_json
 from ptxgen.errors import InputError
-from ptxgen.files import printable
 
 if TYPE_CHECKING:
     from ptxgen.lint import Source
@@ -63,6 +64,7 @@ def lint(
       ptxgen lint --explain all
     """
     from ptxgen import lint as linter
+    from ptxgen.cli.display import print_message, progress_bar
     from ptxgen.lint.formats import FORMATS, skip_notes
 
     chosen = format_ or (Format.JSON if as_json else Format.TEXT)
@@ -74,15 +76,30 @@ def lint(
             if chosen is Format.JSON:
                 print_json({"ok": True, "rule": rule, "text": manual})
             else:
-                print(manual)
+                _print_manual(manual, rule)
             return
         rules = linter.choose_rules(select or [], ignore or [])
-        report = linter.lint(_sources(paths or [], target), rules, strict)
+        with progress_bar("lint") as progress:
+            report = linter.lint(_sources(paths or [], target), rules, strict, progress)
     for skipped in skip_notes(report):
-        note(printable(skipped))
-    print(FORMATS[chosen](report))
+        print_message(skipped, sys.stderr)
+    if chosen is Format.TEXT:
+        for line in FORMATS[chosen](report).split("\n"):
+            print_message(line)
+    else:
+        print(FORMATS[chosen](report))
     if not report.ok:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _print_manual(manual: str, rule: str) -> None:
+    from ptxgen.cli.display import wrapped
+
+    if rule == "all":
+        for columns, summary in re.findall(r"(\S+ +\S+ +)(.*)", manual):
+            print(wrapped(summary, columns))
+    else:
+        print("\n\n".join(wrapped(paragraph.replace("\n", " ")) for paragraph in manual.split("\n\n")))
 
 
 def _sources(paths: list[Path], target: str | None) -> "list[Source]":

@@ -47,7 +47,8 @@ def _print(results: "Results") -> None:
     from ptxgen.cli.display import print_table
     from ptxgen.report import cells
 
-    hidden = ("problem", "spread", "kernel")  # to fit a terminal
+    hidden = ["problem", "spread", "kernel"]  # to fit a terminal
+    hidden += [] if any(search.failures for search in results.searches) else ["failed"]
     for source, searches in cells.by_source(results.searches):
         rows = cells.without_empty_columns([cells.winner_row(search) for search in searches[:_SHOWN]])
         title = f"{source}: the first {_SHOWN} of {len(searches):,} shapes" if len(searches) > _SHOWN else str(source)

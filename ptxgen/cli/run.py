@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptxgen.cli.common import CHECK_FAILED, DeviceName, Force, Json, clear_errors, note, print_json
-from ptxgen.files import printable
 
 if TYPE_CHECKING:
     from ptxgen.emulator import Traffic
@@ -30,21 +29,24 @@ def run(
       ptxgen run launch.yaml --out build/out --device emulator
       ptxgen run launch.yaml --traffic
     """
+    from ptxgen.cli.display import print_message, progress_bar
     from ptxgen.devices import Devices
     from ptxgen.emulator import Emulator, Traffic
     from ptxgen.launchfile import load_launch_file
 
     with clear_errors(as_json):
-        loaded, counts = load_launch_file(launch), Traffic()
+        with progress_bar(f"reading {launch.name} and its PTX"):
+            loaded, counts = load_launch_file(launch), Traffic()
         paths = {} if out is None else loaded.output_paths(out)
         with Devices("emulator" if device == "auto" and (strict or traffic) else device) as devices:
             chosen, description = devices.pick(loaded.target, max(call.shared for call in loaded.calls))
-            if isinstance(chosen, Emulator):
-                chosen = Emulator(budget, counts if traffic or as_json else None, strict, sms)
-            else:
+            if not isinstance(chosen, Emulator):
                 description += "; --device emulator adds the sanitizer"
             note(f"running on {description}")
-            outcome = loaded.run(chosen)
+            with progress_bar("running") as progress:
+                if isinstance(chosen, Emulator):
+                    chosen = Emulator(budget, counts if traffic or as_json else None, strict, sms, progress)
+                outcome = loaded.run(chosen)
         loaded.save(outcome, paths, force)
 
         if as_json:
@@ -55,7 +57,7 @@ def run(
                 _print_traffic(counts)
             for finding in outcome.findings:
                 line = f"{finding.line}:" if finding.line else ""
-                print(printable(f"{loaded.ptx_path}:{line} {finding.kind}: {finding.message}"))
+                print_message(f"{loaded.ptx_path}:{line} {finding.kind}: {finding.message}")
             print(f"{len(outcome.findings) or 'no'} finding{'s' * (len(outcome.findings) != 1)}")
     if outcome.findings:
         raise typer.Exit(CHECK_FAILED)

@@ -19,7 +19,6 @@ from ptxgen.cli.common import (
 )
 from ptxgen.errors import DeviceError, InputError
 from ptxgen.extras import install_hint
-from ptxgen.files import printable
 
 if TYPE_CHECKING:
     from ptxgen.ptx.targets import Target
@@ -121,13 +120,15 @@ def _tune_all(
 
 
 def _replay(table: Path, strategy: str, budget: int, seed: int, as_json: bool) -> None:
+    from ptxgen.cli.display import print_message, progress_bar
     from ptxgen.tune.replay import replay
 
-    found = replay(table, strategy, budget, seed)
+    with progress_bar(f"replaying {table.name}"):
+        found = replay(table, strategy, budget, seed)
     if as_json:
         print_json({"ok": all(each["best"] for each in found["shapes"]), **found})
     for each in () if as_json else found["shapes"]:
-        print(printable(f"{each['trials']} trials of {each.get('shape') or table.name}: {_best_of(each)}"))
+        print_message(f"{each['trials']} trials of {each.get('shape') or table.name}: {_best_of(each)}")
     if not all(each["best"] for each in found["shapes"]):
         raise typer.Exit(CHECK_FAILED)
 

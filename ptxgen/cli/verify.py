@@ -17,7 +17,6 @@ from ptxgen.cli.common import (
     note,
     print_json,
 )
-from ptxgen.files import printable
 
 if TYPE_CHECKING:
     from ptxgen.verify.run import Result, Verification
@@ -86,7 +85,7 @@ def verify(
 
 
 def _print(title: str, found: "Verification") -> None:
-    from ptxgen.cli.display import print_table
+    from ptxgen.cli.display import print_message, print_table
 
     def row(result: "Result") -> dict[str, str]:
         verdict = result.verdict
@@ -101,4 +100,4 @@ def _print(title: str, found: "Verification") -> None:
     print_table(title, [*map(row, found.results), *not_run])
     for result in found.results:
         for problem in result.verdict.problems:
-            print(printable(f"FAILED {result.case.shape}: {problem}"))
+            print_message(f"FAILED {result.case.shape}: {problem}")

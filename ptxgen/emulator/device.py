@@ -1,7 +1,7 @@
 """The emulator as a device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
 
@@ -25,7 +25,7 @@ from ptxgen.plan.device import Finding
 from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx import ir
 from ptxgen.ptx.parser import parse_module
-from ptxgen.ptx.targets import Target, blocks_per_sm, get_target
+from ptxgen.ptx.targets import Target, blocks_per_sm, module_target
 
 DEFAULT_BUDGET, DEFAULT_SMS = 10_000_000, 132
 _WAVE_LANES = 4096  # enough to hide NumPy's cost per call, and few enough to stay in cache
@@ -38,15 +38,21 @@ class Emulator:
 
     `budget` bounds the instructions that one wave may run, and `sms` how many blocks are resident to wait for each
     other. `traffic` collects counts by line. Unless `strict`, the habits of production compilers are no findings.
+    `progress` is told before each wave what runs, how many of its blocks are done, and how many it has.
     """
 
     name = "emulator"
 
     def __init__(
-        self, budget: int = DEFAULT_BUDGET, traffic: Traffic | None = None, strict: bool = True, sms: int = DEFAULT_SMS
+        self,
+        budget: int = DEFAULT_BUDGET,
+        traffic: Traffic | None = None,
+        strict: bool = True,
+        sms: int = DEFAULT_SMS,
+        progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
         self.memory, self.traffic = GlobalMemory(), traffic
-        self._budget, self._strict, self.sms = budget, strict, sms
+        self._budget, self._strict, self.sms, self._progress = budget, strict, sms, progress
 
     def allocate(self, name: str, size: int, read_only: bool = False) -> int:
         return self.memory.allocate(name, size, read_only)
@@ -68,7 +74,7 @@ class Emulator:
     def run(self, ptx: str, calls: Sequence[Call]) -> list[Finding]:
         """Every call is checked before any runs, and none runs after one that has findings."""
         module = _module(ptx)
-        target = get_target(module.target)
+        target = module_target(module.target)
         for call in calls:
             check_launch(_program(ptx, call.entry), target, call)
         ModuleData(module).load(self.memory)
@@ -107,6 +113,8 @@ class Emulator:
         # Inactive lanes compute on whatever they hold, so NumPy's warnings mean nothing here.
         with np.errstate(all="ignore"), suppress(Halt):
             for first in range(0, clusters, together):
+                if self._progress:
+                    self._progress(f"blocks of {call.entry}", first * one.cluster_size, math.prod(call.grid))
                 geometry = Geometry(one.grid, one.block, one.cluster, first, min(together, clusters - first))
                 with closing(Wave(geometry, program.file.slots, context)) as wave:
                     Scheduler(wave, program.steps, self._budget).run()

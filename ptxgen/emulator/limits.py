@@ -11,6 +11,8 @@ from ptxgen.plan.tensor_map import ALIGNMENT, SIZE, TensorMap
 from ptxgen.ptx import ir
 from ptxgen.ptx.targets import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_THREADS, Target, register_limit, three_axes
 
+MAX_LAUNCH_THREADS = 1 << 31  # which take over a minute if they only return, and a quarter of an hour to store a word
+
 
 def _triple(kernel: ir.Function, directive: str) -> Triple | None:
     given = kernel.directive(directive)
@@ -44,6 +46,8 @@ def check_launch(program: Program, target: Target, call: Call) -> None:
             f"{shared:,} bytes of shared memory are more than {target.name}'s {target.shared_per_block:,}"
         )
     _check_cluster(kernel, target, call)
+    if (everyone := math.prod(call.grid) * threads) > MAX_LAUNCH_THREADS:
+        raise LaunchError(f"the emulator runs at most {MAX_LAUNCH_THREADS:,} threads in a launch, not {everyone:,}")
     _check_arguments(program, call)
 
 

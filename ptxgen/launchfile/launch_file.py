@@ -27,8 +27,8 @@ from ptxgen.plan.plan import Call, Scalar, Struct
 from ptxgen.plan.tensor_map import SIZE as TENSOR_MAP_SIZE
 from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx import ir
-from ptxgen.ptx.parser import naming_file, read_module
-from ptxgen.ptx.targets import Target, get_target, three_axes
+from ptxgen.ptx.reading import naming_file, read_module
+from ptxgen.ptx.targets import Target, module_target, three_axes
 
 MAX_BUFFER = 16 << 30  # it is read back whole
 MAX_EMULATED = 4 << 30  # of all the buffers; the host needs several times as much
@@ -61,7 +61,7 @@ class LaunchFile:
 
     @property
     def target(self) -> Target:
-        return get_target(self.module.target)
+        return module_target(self.module.target)
 
     def output_paths(self, folder: Path) -> dict[str, Path]:
         """Where each buffer is saved. A name cannot steer its file, or have an input overwritten."""
@@ -124,7 +124,8 @@ def load_launch_file(path: Path | str) -> LaunchFile:
     buffers = {name: _buffer(document, ("buffers", name), given) for name, given in top.get("buffers", {}).items()}
     ptx_path = document.path.parent / top["ptx"]
     try:
-        ptx, module = read_module(ptx_path)
+        entries = [step["entry"] for step in top.get("steps", [top]) if "entry" in step]
+        ptx, module = read_module(ptx_path, entries, top.get("module"))
     except InputError as error:
         raise InputError("\n".join([*map(str, document.mistakes), str(error)])) from error
     for key in STEP.keys() & top.keys() if "steps" in top else ():

@@ -65,6 +65,7 @@ SCHEMA = _section(
     {
         "format": {"type": "integer", "minimum": 1, "maximum": LAUNCH_FORMAT},
         "ptx": _TEXT,
+        "module": {"type": "integer", "minimum": 1},
         "buffers": {"type": "object", "additionalProperties": _BUFFER, "x-may-be-empty": True},
         "steps": {"type": "array", "items": _section(STEP), "minItems": 1},
         **STEP,

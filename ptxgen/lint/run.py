@@ -1,34 +1,63 @@
 """Applying rules to files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ptxgen.errors import InputError
 from ptxgen.lint.findings import Finding, Report, Severity, Skipped, Source
 from ptxgen.lint.model import FileFacts
 from ptxgen.lint.registry import Needs, Rule, all_rules
+from ptxgen.ptx.reading import ModuleText, read_modules
+from ptxgen.ptx.tokens import has_more_statements
+
+MAX_STATEMENTS = 2_000_000  # in a module, for which ptxas takes minutes and the rules gigabytes
 
 
-def lint(sources: Iterable[Source], rules: Sequence[Rule], strict: bool = False) -> Report:
-    """Unusable files are an `InputError`, which names them all."""
-    report, unusable = Report(strict), []
-    for source in sources:
+def lint(
+    sources: Iterable[Source],
+    rules: Sequence[Rule],
+    strict: bool = False,
+    progress: Callable[[str, int, int], None] = lambda *_: None,
+) -> Report:
+    """Unusable files are an `InputError`, which names them all. `progress` is told the step, and counts files."""
+    report, unusable, listed = Report(strict), [], list(sources)
+
+    def tell(step: str) -> None:
+        progress(step, report.files, len(listed) if len(listed) > 1 else 0)
+
+    for source in listed:
         try:
-            _lint_file(source, rules, report)
+            _lint_file(source, rules, report, tell)
         except InputError as error:
             unusable.append(str(error))
+        report.files += 1
     if unusable:
         raise InputError("\n".join(unusable))
     return report
 
 
-def _lint_file(source: Source, rules: Sequence[Rule], report: Report) -> None:
-    file, name = FileFacts(source), str(source.path)
+def _lint_file(source: Source, rules: Sequence[Rule], report: Report, tell: Callable[[str], None]) -> None:
+    tell(f"reading {source.path.name}")
+    modules = read_modules(source.path) if source.emitted is None else [ModuleText(1, source.emitted)]
+    for module in (module for module in modules if has_more_statements(module.code, MAX_STATEMENTS)):
+        limit = f"the module has more statements than the limit of {MAX_STATEMENTS:,}"
+        raise InputError(f"{source.path}:{module.line}: {limit}; compile its kernels into several files")
+    for number, module in enumerate(modules, start=1):
+        place = source.path.name + f", module {number:,} of {len(modules):,}" * (len(modules) > 1)
+        _lint_module(source, module, rules, report, place, tell)
+
+
+def _lint_module(
+    source: Source, module: ModuleText, rules: Sequence[Rule], report: Report, place: str, tell: Callable[[str], None]
+) -> None:
+    tell(f"parsing {place}")
+    file, name = FileFacts(source, module), str(source.path)
     if file.syntax_error and not file.assembly.accepted:
         # No other rule can run, and a file must not pass because this one was left out.
         rules = list(dict.fromkeys([all_rules()["syntax"], *rules]))
     found: list[Finding] = []
     skipped: dict[str, list[str]] = {}
     for rule in sorted(rules, key=lambda rule: rule.needs is Needs.PTXAS):
+        tell(f"assembling {place}" if rule.needs is Needs.PTXAS else f"checking {rule.name} in {place}")
         if reason := _obstacle(file, rule):
             skipped.setdefault(reason, []).append(rule.name)
             continue
@@ -39,9 +68,11 @@ def _lint_file(source: Source, rules: Sequence[Rule], report: Report) -> None:
             for hit in rule.check(file)
             if not (hit.line in blamed and rule.name == "ptxas-error")
         ]
-    report.files += 1
+    if sum(map(len, skipped.values())) == len(rules):
+        raise InputError(f"{name}: none of the chosen rules can run: {'; '.join(skipped)}")
     report.findings += sorted(set(found))
-    report.skipped += [Skipped(name, tuple(names), reason) for reason, names in skipped.items()]
+    skips = (Skipped(name, tuple(names), reason) for reason, names in skipped.items())
+    report.skipped += [each for each in skips if each not in report.skipped]
 
 
 def _obstacle(file: FileFacts, rule: Rule) -> str | None:

@@ -1,24 +1,18 @@
 """PTX text to IR. Comments and debug directives are dropped; whether an opcode exists is not checked."""
 
-import json
 import re
 import string
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
-from ptxgen.errors import InputError, PtxError
-from ptxgen.files import read_bytes
+from ptxgen.errors import PtxError
 from ptxgen.ptx import ir
 from ptxgen.ptx.constants import Constants
 from ptxgen.ptx.tokens import END
 
 T = TypeVar("T")
 
-MAX_BYTES = 256 << 20
-_ELF = "\x7fELF"
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _SPACES = (".reg", ".param", ".shared", ".global", ".const", ".local")
 _NAME_START = frozenset(string.ascii_letters + "_$%")
@@ -31,32 +25,6 @@ def parse_module(text: str) -> ir.Module:
         return parser.module()
     except RecursionError:
         raise PtxError("braces are nested too deeply", parser.line) from None
-
-
-def read_module(path: Path) -> tuple[str, ir.Module]:
-    """A PTX file's text and its IR. Errors name the file."""
-    text = read_text(path)
-    with naming_file(path):
-        return text, parse_module(text)
-
-
-def read_text(path: Path) -> str:
-    data = read_bytes(path, MAX_BYTES)
-    # nvrtc's output ends in a NUL. Bytes that are not text matter only outside comments, where parsing stops at them.
-    text = data.decode(json.detect_encoding(data), errors="replace").rstrip("\0")
-    if not text.strip():
-        raise InputError(f"{path}: the file is empty")
-    if "\0" in text:
-        raise InputError(f"{path}: this is a binary file{', perhaps a cubin' * text.startswith(_ELF)}, not PTX text")
-    return text
-
-
-@contextmanager
-def naming_file(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PtxError as error:
-        raise InputError(f"{path}:{error.line}: {error.cause}") from error
 
 
 class _Parser(Constants):

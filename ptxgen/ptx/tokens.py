@@ -1,6 +1,7 @@
 """PTX text to tokens, with their lines."""
 
 import re
+from itertools import islice
 
 from ptxgen.errors import PtxError
 
@@ -23,14 +24,23 @@ class CutOffError(PtxError):
     """The text stops before its last statement or kernel does."""
 
 
+def has_more_statements(text: str, limit: int) -> bool:
+    """Far quicker than parsing. A semicolon in a comment or a string ends none."""
+    if text.count(";") <= limit:
+        return False
+    pieces = re.finditer(rf"{_STRING_OR_COMMENT.pattern}|;", text, re.DOTALL)
+    return any(islice((True for piece in pieces if piece[0] == ";"), limit, None))
+
+
 class Tokens:
     """A cursor over the tokens of one text. Comments are dropped."""
 
     def __init__(self, text: str) -> None:
-        bare = _STRING_OR_COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+        code = text.lstrip("\n")  # a module late in its file follows millions of them
+        bare = _STRING_OR_COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), code)
         self._tokens: list[str] = []
         self._lines: list[int] = []
-        for number, line in enumerate(bare.split("\n"), start=1):
+        for number, line in enumerate(bare.split("\n"), start=1 + len(text) - len(code)):
             found = _TOKEN.findall(line)
             self._tokens += found
             self._lines += [number] * len(found)

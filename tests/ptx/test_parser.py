@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from ptxgen.errors import InputError, PtxError
 from ptxgen.ptx import ir, tools
-from ptxgen.ptx.parser import parse_module, read_module
+from ptxgen.ptx.parser import parse_module
 from ptxgen.ptx.printer import print_module
+from ptxgen.ptx.reading import read_module
 from ptxgen.ptx.tokens import CutOffError
 from ptxgen.spec import load_spec
 from tests.support import CONFIGS, corpus

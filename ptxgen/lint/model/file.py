@@ -1,4 +1,4 @@
-"""The facts of one file."""
+"""The facts of one file, or of one module of a file that has several."""
 
 import re
 from functools import cached_property
@@ -8,7 +8,8 @@ from ptxgen.lint.findings import Source
 from ptxgen.lint.model.assembly import Assembly, assemble
 from ptxgen.lint.model.kernel import KernelFacts, ModuleFacts
 from ptxgen.ptx import ir
-from ptxgen.ptx.parser import parse_module, read_text
+from ptxgen.ptx.parser import parse_module
+from ptxgen.ptx.reading import ModuleText
 from ptxgen.ptx.tokens import CutOffError
 
 
@@ -17,11 +18,10 @@ class FileFacts:
 
     module: ir.Module  # only without a syntax error
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._text = read_text(source.path) if source.emitted is None else source.emitted
+    def __init__(self, source: Source, code: ModuleText) -> None:
+        self._source, self._code, self._text = source, code, code.text
         self.syntax_error: PtxError | None = None
-        if not re.search(r"\.(version|target|entry|func)\b", self._text):
+        if not re.search(r"\.(version|target|entry|func)\b", code.code):
             raise InputError(f"{source.path}: this is not PTX: it has no .version and no kernel")
         try:
             self.module = parse_module(self._text)
@@ -30,7 +30,8 @@ class FileFacts:
         except PtxError as error:
             self.syntax_error = error
         else:
-            if not self.module.functions and not self.module.variables:
+            # Among cuobjdump's modules, that of a source file with no device code is only a header.
+            if not self.module.functions and not self.module.variables and code.line == 1:
                 raise InputError(f"{source.path}: nothing follows the header; is it cut off?")
 
     @cached_property
@@ -40,14 +41,12 @@ class FileFacts:
 
     @cached_property
     def assembly(self) -> Assembly:
-        if self.syntax_error is None:
-            return assemble(self._text, self._source.arch or self.module.target)
-        target = re.search(r"(?m)^[ \t]*\.target\s+(\w+)", self._text)
-        return assemble(self._text, self._source.arch or (target[1] if target else ""))
+        target = self._code.target if self.syntax_error else self.module.target
+        return assemble(self._text, self._source.arch or target)
 
     def line_of(self, function: str | None) -> int:
         """Where a function starts, for a message that has no line of its own."""
-        return self._function_lines.get(function or "", 1)
+        return self._function_lines.get(function or "", self._code.line)
 
     @cached_property
     def _function_lines(self) -> dict[str, int]:
