@@ -13,6 +13,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ptxgen.documents.syntax import decode
+from ptxgen.documents.values import Unreadable
 from ptxgen.errors import InputError
 from ptxgen.files import printable, read_bytes
 from ptxgen.spec.trial_records import FAILING
@@ -26,6 +28,10 @@ _TIME = "time_ms"
 _PROBLEM = ("spec", "target", "basis", "gpu", "shape")
 _FIGURES = ("spread", "tflops", "gb_per_s", "registers", "spill_bytes", "shared_bytes", "max_error")
 _NOT_SETTINGS = {"format", *_PROBLEM, "winner", _TIME, *_FIGURES, "status", "cause"}
+_OUTCOMES = {_TIME, "tflops", "gb_per_s", "max_error", "winner", "status", "cause"}  # no settings in anyone's table
+_SEPARATORS = ",;\t|"
+_MOST_TITLES = 20  # lines above the header
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 is a thousand times 1.234 in some countries
 _WHOLE = r"[0-9]{1,18}"
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MOST_PLACES = 8  # of a list such as 128x128x32
@@ -47,32 +53,33 @@ class Recording:
 
 def read_table(path: Path) -> list[Recording]:
     """One recording for each shape, and for each GPU and basis, so that their times are never compared."""
-    rows = _rows(path)
+    text = _text(path)
+    separator = _separator(text)
+    rows = _rows(path, text, separator)
     line, header = next(rows, (1, []))
-    ours = {"format", "basis", "shape"} <= set(header)
-    if ours:
+    header = [known if (known := _usual_name(name)) in _NOT_SETTINGS else name for name in header]
+    if ours := {"format", "basis", "shape"} <= set(header):
+        header = list(map(_usual_name, header))
         rows = _of_known_format(path, rows, header.index("format"))
         rows = chain(list(islice(rows, 1)), rows)  # a newer format is named before its columns are faulted
     _check_header(f"{path}:{line}", header)
-    keys = [key for key in header if key not in (_NOT_SETTINGS if ours else {_TIME})]
+    keys = [key for key in header if key and key not in (_NOT_SETTINGS if ours else _OUTCOMES)]
     if not keys:
         raise InputError(f"{path}:{line}: the table has times but no column of settings")
-    setting = cache(_setting)
+    table = list(_records(path, header, rows))
+    comma = _has_decimal_comma(path, {line: row[_TIME] for line, row in table}, separator)
+    setting = cache(lambda text: _setting(_with_point(text) if comma else text))
     problems: dict[tuple[tuple[str, str], ...], dict[tuple[Any, ...], float | None]] = {}
     lines: dict[object, int] = {}
-    for line, cells in rows:
+    for line, row in table:
         where = f"{path}:{line}"
-        if len(lines) == MOST_ROWS:
-            raise InputError(f"{where}: the table has more rows than the limit of {MOST_ROWS:,}")
-        if len(cells) != len(header):
-            raise InputError(f"{where}: the row has {len(cells)} cells, and the header {len(header)}")
-        row = dict(zip(header, cells, strict=True))
+        row |= {key: row[key].lower() for key in ("basis", "status") if key in row and key not in keys}
         problem = tuple((key, row[key]) for key in _PROBLEM if ours and key in row)
         values = tuple(setting(row[key]) for key in keys)
         if (first := lines.setdefault((problem, values), line)) != line:
             raise InputError(f"{where}: the configuration repeats that of line {first}; keep one row for each")
         time = _time(where, row[_TIME])
-        problems.setdefault(problem, {})[values] = None if ours and row.get("status") in FAILING else time
+        problems.setdefault(problem, {})[values] = None if row.get("status") in FAILING else time
     if not problems:
         raise InputError(f"{path}: the table has a header but no rows")
     return [_recording(dict(problem), keys, times) for problem, times in problems.items()]
@@ -96,23 +103,77 @@ def _text(path: Path) -> str:
         if len(data) > MOST_BYTES:
             raise InputError(f"{path}: the file unpacks to more than the limit of {MOST_BYTES:,} bytes")
     try:
-        return data.decode().removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: this is not UTF-8 text; a table is CSV, plain or gzipped") from error
+        return decode(data)
+    except Unreadable as error:
+        raise InputError(f"{path}:{error.line}: {error}") from error
 
 
-def _rows(path: Path) -> _Rows:
-    """Without the blank ones."""
-    reader = csv.reader(io.StringIO(_text(path), newline=""), strict=True)
-    try:
-        for cells in filter(None, reader):
-            if len(cells) > MOST_COLUMNS:
-                raise InputError(f"{path}:{reader.line_num}: the row has more cells than the limit of {MOST_COLUMNS}")
-            if any(stripped := [cell.strip() for cell in cells]):
-                yield reader.line_num, stripped
-    except csv.Error as error:
-        raise InputError(f"{path}:{reader.line_num}: this is not CSV: {error}") from error
+def _usual_name(name: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", name.lower()))
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len(cells) > 1 and _TIME in map(_usual_name, cells)
+
+
+def _separator(text: str) -> str:
+    """The one that sets `time_ms` apart in the header."""
+    lines = islice(io.StringIO(text, newline=None), _MOST_TITLES + 1)
+    return next((each for line in lines for each in _SEPARATORS if _is_header(line.split(each))), ",")
+
+
+def _rows(path: Path, text: str, separator: str) -> _Rows:
+    """From the header on, without the blank ones."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+
+    def filled() -> _Rows:
+        try:
+            for cells in reader:
+                if len(cells) > MOST_COLUMNS:
+                    limit = f"the row has more cells than the limit of {MOST_COLUMNS}"
+                    raise InputError(f"{path}:{reader.line_num}: {limit}")
+                if any(stripped := [cell.strip() for cell in cells]):
+                    yield reader.line_num, stripped
+        except csv.Error as error:
+            raise InputError(f"{path}:{reader.line_num}: this is not CSV: {error}") from error
+
+    rows = filled()
+    first = list(islice(rows, _MOST_TITLES + 1))
+    titles = next((at for at, (_, cells) in enumerate(first) if _is_header(cells)), 0)
+    return chain(first[titles:], rows)
+
+
+def _records(path: Path, header: list[str], rows: _Rows) -> Iterator[tuple[int, dict[str, str]]]:
+    """A spreadsheet may save empty columns beside the table."""
+    for count, (line, cells) in enumerate(rows):
+        if count == MOST_ROWS:
+            raise InputError(f"{path}:{line}: the table has more rows than the limit of {MOST_ROWS:,}")
+        if len(cells) != len(header):
+            raise InputError(f"{path}:{line}: the row has {len(cells)} cells, and the header {len(header)}")
+        for place in (place for place, name in enumerate(header) if not name and cells[place]):
+            raise InputError(f"{path}:{line}: column {place + 1} has no name, but has a value here")
+        yield line, dict(zip(header, cells, strict=True))
+
+
+def _has_decimal_comma(path: Path, times: dict[int, str], separator: str) -> bool:
+    """By the times, each under its line. A mark that may as well group thousands is refused."""
+    numbers = {line: text for line, text in times.items() if _NUMBER.fullmatch(_with_point(text))}
+    commas, points = ({line: text for line, text in numbers.items() if mark in text} for mark in ",.")
+    if commas and points:
+        line, other = sorted((min(commas), min(points)), reverse=True)
+        found = f"'{_excerpt(times[line])}' here and '{_excerpt(times[other])}' on line {other}"
+        raise InputError(f"{path}:{line}: {_TIME} is {found}; use one decimal mark, and none for thousands")
+    # Semicolons go with decimal commas, and other separators with points.
+    unusual = points if separator == ";" else commas
+    if unusual and all(map(_GROUPED.fullmatch, unusual.values())):
+        line, mark = min(unusual), "comma" if separator == ";" else "point"
+        way_out = f"write it with a decimal {mark}, or with no mark for thousands"
+        raise InputError(f"{path}:{line}: {_TIME} '{times[line]}' may be a fraction or thousands; {way_out}")
+    return bool(commas) or (separator == ";" and not points)
+
+
+def _with_point(text: str) -> str:
+    return pointed if _NUMBER.fullmatch(pointed := text.replace(",", ".")) else text
 
 
 def _check_header(where: str, header: list[str]) -> None:
@@ -120,11 +181,9 @@ def _check_header(where: str, header: list[str]) -> None:
         raise InputError(f"{where}: the table is empty")
     if _TIME not in header:
         names = ", ".join(f"'{_excerpt(name)}'" for name in header)
-        raise InputError(f"{where}: the header has no '{_TIME}' among its comma-separated names: {names}")
+        raise InputError(f"{where}: the header has no '{_TIME}' among its names: {names}")
     for place, name in enumerate(header):
-        if not name:
-            raise InputError(f"{where}: column {place + 1} has no name")
-        if name in header[:place]:
+        if name and name in header[:place]:
             raise InputError(f"{where}: two columns are named '{_excerpt(name)}'")
 
 
@@ -141,9 +200,9 @@ def _of_known_format(path: Path, rows: _Rows, column: int) -> _Rows:
 def _time(where: str, text: str) -> float | None:
     if not text:
         return None
-    if not (_NUMBER.fullmatch(text) and 0 < float(text) < math.inf):
+    if not (_NUMBER.fullmatch(number := _with_point(text)) and 0 < float(number) < math.inf):
         raise InputError(f"{where}: {_TIME} must be a positive number, or empty for a failure, not '{_excerpt(text)}'")
-    return float(text)
+    return float(number)
 
 
 def _setting(text: str) -> Any:

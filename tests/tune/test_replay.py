@@ -50,6 +50,13 @@ def test_a_wrong_candidate_never_wins_however_fast(tmp_path):
     assert replay(path, "guided", 5, 0)["best"]["config"] == {"family": "b"}
 
 
+@pytest.mark.parametrize("header", [OURS.upper(), b"a,b,c,family,time_ms,Status\n"], ids=["ours", "another's"])
+def test_a_status_counts_in_any_case_and_any_table(tmp_path, header):
+    path = table(tmp_path, header + b"1,measured,s,a,1,Wrong\n1,measured,s,b,2,verified\n")
+    best = replay(path, "guided", 5, 0)["best"]
+    assert (best["config"]["family"], best["time_ms"], "status" in best["config"]) == ("b", 2, False)
+
+
 def test_estimates_are_never_compared_with_measurements(tmp_path):
     path = table(tmp_path, OURS + b"1,estimated,s,a,1,verified\n1,measured,s,a,2,verified\n")
     found = [(each["basis"], each["best"]["time_ms"]) for each in replay(path, "guided", 5, 0)["shapes"]]
@@ -87,8 +94,18 @@ def test_the_table_that_tune_writes_is_replayed_shape_by_shape(tmp_path):
         TABLE.replace(b"\n", b"\r"),
         b"\n" + TABLE.replace(b",", b" , ") + b"\n,,\n",
         TABLE.replace(b"rows", b'"rows"').rstrip(),
+        TABLE.replace(b",", b";"),
+        TABLE.replace(b",", b";").replace(b".", b","),
+        TABLE.replace(b",", b"\t").decode().encode("utf-16"),
+        TABLE.replace(b"3.5", b'"3,5"').replace(b"1.25", b'"1,250"'),
+        TABLE.replace(b"time_ms", b"TIME_MS"),
+        b"sep=;\nSGEMM, second run;;\n" + TABLE.replace(b",", b";").replace(b"time_ms", b'"Time (ms)"'),
+        TABLE.replace(b"\n", b",,\n"),
     ],
-    ids=["gzip", "BOM and CRLF", "CR", "spaces and blank lines", "quotes and no last newline"],
+    ids=[
+        *("gzip", "BOM and CRLF", "CR", "spaces and blank lines", "quotes and no last newline", "semicolons"),
+        *("decimal commas", "tabs in UTF-16", "quoted commas", "upper case", "titles", "empty columns"),
+    ],
 )
 def test_other_spellings_of_a_table_mean_the_same(tmp_path, data):
     assert read_table(table(tmp_path, data)) == read_table(table(tmp_path))
@@ -99,9 +116,12 @@ BAD = [
     (b"side,time_ms\n", ": the table has a header but no rows"),
     (b"time_ms\n1\n", ":1: the table has times but no column of settings"),
     (b"side,time_us\n1,1\n", ":1: the header has no 'time_ms' .*: 'side', 'time_us'"),
-    (b"side;time_ms\n1;1\n", ":1: the header has no 'time_ms' among its comma-separated names"),
+    (b"side:time_ms\n1:1\n", ":1: the header has no 'time_ms' among its names"),
+    (b"side;time_ms\n1;0,5\n2;1.250\n", ":3: time_ms is '1.250' here and '0,5' on line 2"),
+    (b"side;time_ms\n1;900\n2;1.250\n", ":3: time_ms '1.250' may be a fraction or thousands"),
+    (b'side,time_ms\n1,900\n2,"1,250"\n', ":3: time_ms '1,250' may be a fraction or thousands"),
     (b"side,side,time_ms\n1,1,1\n", ":1: two columns are named 'side'"),
-    (b",side,time_ms\n0,1,1\n", ":1: column 1 has no name"),
+    (b",side,time_ms\n0,1,1\n", ":2: column 1 has no name"),
     (b"a," * 200 + b"time_ms\n", ":1: the row has more cells than the limit"),
     *(
         (TABLE + b"64,rows,%s\n" % time, ":6: time_ms must be a positive number")
