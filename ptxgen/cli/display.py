@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import compress
 from typing import TextIO, TypeAlias
 
 from ptxgen.files import printable
@@ -33,16 +34,22 @@ def line_width() -> int:
     return 80
 
 
+def _shown(text: str) -> str:
+    """With escapes for what the output's encoding lacks, as in the C locale or in a pipe on Windows."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
 def wrapped(text: str, label: str = "", indent: int | None = None) -> str:
     """Lines after the first begin under the text, and not under its label, unless `indent` says otherwise."""
     hanging = " " * (len(label) if indent is None else indent)
     wrapper = textwrap.TextWrapper(line_width(), label, hanging, break_long_words=False, break_on_hyphens=False)
-    return wrapper.fill(printable(text)) or label.rstrip()
+    return wrapper.fill(_shown(text)) or label.rstrip()
 
 
 def print_message(text: str, file: TextIO | None = None) -> None:
     """Such as a finding. In a pipe each stays one line, for grep and for editors."""
-    print(wrapped(text, indent=4) if (file or sys.stdout).isatty() else printable(text), file=file)
+    print(wrapped(text, indent=4) if (file or sys.stdout).isatty() else _shown(text), file=file)
 
 
 def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
@@ -54,7 +61,7 @@ def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
 
     console, room = Console(highlight=False), line_width()
     headings = dict.fromkeys(heading for row in rows for heading in row)
-    columns = {printable(heading): [printable(row.get(heading, "")) for row in rows] for heading in headings}
+    columns = {_shown(heading): [_shown(row.get(heading, "")) for row in rows] for heading in headings}
     console.print(Text(wrapped(title), "bold"), soft_wrap=True)
     for part in _parts(columns, room):
         widths = _widths(part, room)
@@ -98,9 +105,15 @@ def _parts(columns: _Columns, room: int) -> list[_Columns]:
     if _total(_narrowest(columns)) <= room:
         return [columns] if columns else []
     keys = _key_columns(columns, room)
-    fewest = len(_split(columns, keys, room))
-    # The least room that takes no more parts evens them out, so that no column is left on its own.
-    return next(parts for less in range(room + 1) if len(parts := _split(columns, keys, less)) <= fewest)
+    parts = _split(columns, keys, room)
+    if _widest([*columns.values()][-1]) <= _SHORT:  # only remarks are worth a part of their own
+        parts = next(even for less in range(room + 1) if len(even := _split(columns, keys, less)) <= len(parts))
+    return [parts[0], *filter(None, (_without_blank_rows(part, keys) for part in parts[1:]))]
+
+
+def _without_blank_rows(part: _Columns, keys: _Columns) -> _Columns:
+    filled = list(map(any, zip(*(cells for heading, cells in part.items() if heading not in keys), strict=True)))
+    return {heading: list(compress(cells, filled)) for heading, cells in part.items() if any(filled)}
 
 
 def _split(columns: _Columns, keys: _Columns, room: int) -> list[_Columns]:
@@ -145,10 +158,10 @@ def _bar(name: str) -> Iterator[Progress]:
     text, count = (rich.TextColumn(form, markup=False) for form in ("{task.description}", "{task.fields[count]}"))
     columns = text, rich.BarColumn(), count, rich.TimeElapsedColumn(), rich.TimeRemainingColumn()
     with rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(name), total=None, count="")
+        task = bar.add_task(_shown(name), total=None, count="")
 
         def update(doing: str, done: int, total: int) -> None:
-            description, count = printable(f"{name} {doing}"), f"{done:,}/{total:,}" if total else ""
+            description, count = _shown(f"{name} {doing}"), f"{done:,}/{total:,}" if total else ""
             bar.update(task, description=description, completed=done, total=total or None, count=count)
 
         yield update
@@ -173,7 +186,7 @@ def _plain_lines(name: str) -> Iterator[Progress]:
             if 0 < done < total:
                 facts.append(f"about {_duration((now - counting_since) * (total - done) / done)} left")
             with suppress(OSError):
-                print(printable(f"{name}: {', '.join(filter(None, facts))}"), file=sys.stderr, flush=True)
+                print(_shown(f"{name}: {', '.join(filter(None, facts))}"), file=sys.stderr, flush=True)
             pause = _NEXT_WORD_S
 
     thread = threading.Thread(target=tell, daemon=True)

@@ -1,7 +1,6 @@
 """PTX text to tokens, with their lines."""
 
 import re
-from itertools import islice
 
 from ptxgen.errors import PtxError
 
@@ -25,11 +24,10 @@ class CutOffError(PtxError):
 
 
 def has_more_statements(text: str, limit: int) -> bool:
-    """Far quicker than parsing. A semicolon in a comment or a string ends none."""
-    if text.count(";") <= limit:
+    """Far quicker than parsing. A semicolon in a comment ends none."""
+    if (count := text.count(";")) <= limit:
         return False
-    pieces = re.finditer(rf"{_STRING_OR_COMMENT.pattern}|;", text, re.DOTALL)
-    return any(islice((True for piece in pieces if piece[0] == ";"), limit, None))
+    return count - "".join(re.findall(r"(?s)/(?:/[^\n]*|\*.*?(?:\*/|\Z))", text)).count(";") > limit
 
 
 class Tokens:

@@ -1,5 +1,6 @@
 """Tables at the usual widths, and progress."""
 
+import io
 import re
 import threading
 
@@ -38,10 +39,25 @@ def test_a_table_fits_and_keeps_every_word_whole(monkeypatch, capsys, width, fig
             assert line.split()[0] in (shape.split()[0], str(row + 1))
 
 
+def test_remarks_that_do_not_fit_follow_for_the_rows_that_have_one(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    figures, remark = {f"figure{at}": "1" for at in range(8)}, "12 of 12 the same to the bit"
+    print_table("title", [{"step": "one", **figures, "note": ""}, {"step": "two", **figures, "note": remark}])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith(("one", "two"))]
+    assert rows == [["one", *"1" * 8], ["two", *"1" * 8], ["two", *remark.split()]]
+
+
 def test_a_word_wider_than_the_screen_is_not_cut(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
     print_table("title", [{"spec": "x" * 100, "ms": "1.25"}])
     assert {"x" * 100, "1.25"} <= set(capsys.readouterr().out.split())
+
+
+def test_a_name_that_the_encoding_lacks_is_escaped(monkeypatch):
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    print_table("Zoë", [{"spec": "Zoë"}])
+    print_message("Zoë")
+    assert out.buffer.getvalue().count(rb"Zo\xeb") == 3
 
 
 def test_the_commands_fit(tmp_path, monkeypatch):

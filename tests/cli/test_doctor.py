@@ -35,7 +35,12 @@ def test_a_machine_with_nothing_optional_can_do_the_main_job():
     assert (ok, checks["emulator"]["status"]) == (True, "ok")
     assert missing >= {"ptxas", "nvdisasm", "cuda-bindings", "gguf", "matplotlib", "nvidia-ml-py", "ray", "triton"}
     text = ptxgen("doctor").stdout
-    assert all(check[part] in text for check in checks.values() for part in ("detail", "cost", "fix") if check[part])
+    assert all(
+        check[part] in " ".join(text.split())
+        for check in checks.values()
+        for part in ("detail", "cost", "fix")
+        if check[part]
+    )
 
 
 def test_tools_that_are_nowhere_get_the_command_that_installs_them(monkeypatch):

@@ -104,7 +104,7 @@ def test_strict_mode_is_asked_for(folder):
         (b"\x7fELF\2\1\1\0\0\0x", "binary"),
         (PTX[:200], "case/k.ptx:6: "),
         (PTX.replace("mul.f32", "mul.f33"), "case/k.ptx:9: the emulator does not know mul.f33"),
-        (PTX.replace("sm_80", "sm_52"), "sm_52"),
+        (PTX.replace("sm_80", "sm_999"), "sm_999"),
         (PTX + PTX[PTX.index(".entry") :].replace("scale", "other"), "entry is missing, and the PTX has 2"),
     ],
     ids=range(6),

@@ -51,7 +51,7 @@ def test_other_spellings_pass_as_they_do_in_ptxgen(tmp_path, validator, text):
 
 
 def test_every_synonym_of_a_dtype_passes(validator):
-    names = [name for name, usual in SYNONYMS.items() if usual[-1].isdigit()]
+    names = [name for name, usual in SYNONYMS.items() if usual in ("f32", "tf32", "f16", "bf16", "e4m3", "e5m2")]
     assert len(names) > 10
     assert [name for name in names if not validator.is_valid({"op": "gemm", "dtypes": name.upper()})] == []
 

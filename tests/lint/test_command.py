@@ -155,7 +155,8 @@ def test_unusable_arguments(folder, arguments, message):
 def test_every_rule_is_explained_and_in_the_manual():
     listing, manual = ptxgen("lint", "--explain", "all").stdout, (ROOT / "docs" / "lint.md").read_text()
     for name, rule in all_rules().items():
-        assert ptxgen("lint", "--explain", name).stdout.startswith(f"{name} ({rule.severity})\n\n{rule.summary}\n\n")
+        title, summary, _ = ptxgen("lint", "--explain", name).stdout.split("\n\n", 2)
+        assert (title, summary.replace("\n", " ")) == (f"{name} ({rule.severity})", rule.summary)
         assert name in listing
         assert f"| `{name}` | {rule.severity} |" in manual
 
