@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import combinations
 
 from ptxgen.export import literals
 from ptxgen.export.statements import Statements
@@ -23,6 +24,7 @@ def plan_function(name: str, plan: Plan, also: Sequence[Requirement], first_entr
     for tensor in sorted(operands, key=lambda each: each.name):
         facts = f"{body.value(_span(tensor))}, {tensor.alignment}, {tensor.dtype.size}"
         body.add(f'check_operand(j, "{tensor.name}", {_address(tensor)}, {facts});')
+    _check_overlaps(body, operands)
     for tensor in (tensor for tensor in plan.tensors.values() if tensor.role == "scratch"):
         body.add(f"const uint64_t {_address(tensor)} = take_scratch(j, {body.value(_span(tensor))});")
 
@@ -32,6 +34,20 @@ def plan_function(name: str, plan: Plan, also: Sequence[Requirement], first_entr
         passes = [f"    {line}" for argument in launch.arguments for line in _pass(body, argument)]
         body.add(f"if (begin_step(j, {entry}, {grid})) {{", *passes, "}")
     return body.function(f"static void {name}(const arguments *x, job *j)")
+
+
+def _check_overlaps(body: Statements, operands: Sequence[Tensor]) -> None:
+    for tensor in operands:
+        size, axes = tensor.dtype.size, list(zip(tensor.shape, tensor.strides, strict=True))
+        contiguous = [index for index, (_, stride) in enumerate(axes) if stride == 1]
+        run = axes.pop(contiguous[-1])[0] if contiguous else 1
+        (batches, stride), (rows, pitch) = [(1, 0), (1, 0), *axes][-2:]
+        sizes = run * size * _has_elements(tensor), rows, pitch * size, batches, stride * size
+        facts = ", ".join([_address(tensor), *map(body.value, sizes)])
+        body.add(f"const footprint {tensor.name}_bytes = footprint_of({facts});")
+    for one, other in combinations(sorted(operands, key=lambda each: (each.role == "input", each.name)), 2):
+        if one.role != "input":
+            body.add(f'check_apart(j, "{one.name} and {other.name}", {one.name}_bytes, {other.name}_bytes);')
 
 
 def _grid_limits(plan: Plan) -> Iterator[Requirement]:

@@ -52,7 +52,7 @@ def source_text(
             counts=", ".join(f"{key} = {value}" for key, value in counts.items()),
             limits=", ".join(f"{key} = {value}" for key, value in limits.items()),
         ),
-        *map(literals.template, ("driver.c", "arithmetic.c", "job.c")),
+        *map(literals.template, ("driver.c", "arithmetic.c", "job.c", "overlap.c")),
         "/* ---- The arguments, and the kernels that suit them ---- */\n",
         _init(prefix, interface),
         _check_fields(interface),

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -57,6 +58,14 @@ def draw(rng, program, spec):
             setattr(args, name, ((index + 1) << 40) + (rng.choice([1, 2, 4, 8]) if rng.random() < 0.1 else 0))
         elif kind is ctypes.c_int64 and rng.random() < 0.06:
             setattr(args, name, rng.choice([*EXTREME, *(getattr(args, name) + step for step in (-1, 1, 8, 16) * 4)]))
+    # Each operand moves up past those before it, since an output that overlaps one is refused.
+    tensors, room = program.export.kernels[-1].emitted.plan.tensors, 0
+    values = {name: getattr(args, name) for name in program.fields}
+    for name in (name for name in program.fields if name in tensors):
+        setattr(args, name, values[name] + room)
+        with suppress(LaunchError):  # a size that fits no type is refused wherever the operands lie
+            span = tensors[name].span(values)
+            room += span >> 40 << 40 if 0 < span <= MOST else 0
     return args
 
 
@@ -101,7 +110,8 @@ def unsigned(dtype):
 @pytest.mark.parametrize("name", SPECS)
 @with_stand_in
 def test_a_launch_is_the_plans_to_the_byte_or_is_refused_as_the_plans_refuse_it(driver, monkeypatch, name):
-    monkeypatch.setattr("ptxgen.emulator.limits.MAX_CLUSTERS", MOST)  # no GPU has that limit, and nothing is run here
+    for limit in ("MAX_CLUSTERS", "MAX_LAUNCH_THREADS"):  # no GPU has these, and nothing is run here
+        monkeypatch.setattr(f"ptxgen.emulator.limits.{limit}", MOST**2)
     rng, spec, seen = random.Random(name), load_spec(yaml.safe_load(SPECS[name])), Counter()
     with CudaDevice() as device, Program(SPECS[name], language_of(name)) as program:
         queue = driver.objects[int(device.stream)].queue

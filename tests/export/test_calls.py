@@ -1,6 +1,7 @@
 """What the C calls ask of the driver, and what they do when it or the caller is at fault."""
 
 import ctypes
+import random
 import threading
 from functools import partial
 
@@ -42,6 +43,28 @@ def test_the_cubin_is_loaded_once_and_the_ptx_where_the_driver_refuses_it(driver
             program.check(device, op_of(NAIVE), shape)
         assert driver.loaded == [image.lower()] * len(texts)
         assert program.kernel_name(program.args(batch=2, m=9, n=10, k=11)) == f"0: family=naive block=8x8, from {image}"
+
+
+@with_stand_in
+def test_an_output_on_an_input_is_refused_and_one_beside_it_is_not(driver):
+    def elements(start, batch, stride, rows, pitch, columns):
+        return {start + i * stride + j * pitch + k for i in range(batch) for j in range(rows) for k in range(columns)}
+
+    rng, seen = random.Random(0), set()
+    with CudaDevice() as device, Program(NAIVE) as program:
+        size = op_of(NAIVE).a_dtype.size
+        for _ in range(400):
+            batch, m, n, k = (rng.randint(1, most) for most in (2, 3, 4, 4))
+            lda, ldc = rng.choice([(k, n), (8, 8), (7, 9)])
+            a, c = rng.randrange(24), rng.randrange(24)
+            args = program.args(batch=batch, m=m, n=n, k=k, a=4096 + a * size, b=1 << 40, c=4096 + c * size)
+            args.lda, args.ldc, args.stride_a, args.stride_c = lda, ldc, m * lda, m * ldc
+            overlap = bool(elements(a, batch, m * lda, m, lda, k) & elements(c, batch, m * ldc, m, ldc, n))
+            refused = program.launch(args, device.stream) == REFUSED
+            assert refused <= overlap if lda == 7 else refused == overlap
+            assert not refused or program.message.startswith("c and a overlap")
+            seen.add(refused)
+    assert seen == {False, True}
 
 
 @with_stand_in
