@@ -6,7 +6,7 @@ EXTRAS = {
     "tools": ("nvidia-cuda-nvcc==13.0.*", "nvidia-cuda-nvdisasm>=13.0"),
     "bench": ("matplotlib>=3.8", "nvidia-ml-py>=12"),
     "ray": ("ray>=2.40",),
-    "gguf": ("gguf>=0.19",),
+    "gguf": ("gguf>=0.17.1",),
 }
 
 

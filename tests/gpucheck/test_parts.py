@@ -47,7 +47,7 @@ def test_a_kit_supplies_only_what_is_missing_and_survives_a_failed_update(pip, m
     assert "2 wheels and the corpus" in kit.prepare(folder, tmp_path, "3.12", "x86_64", ["ml-dtypes"])
     assert {"--python-version=3.12", "jsonschema>=4.18", "pytest", "ml-dtypes"} <= set(pip.commands[-1])
     assert (folder / "q4k" / "sample.gguf").read_bytes() == b"GGUF"
-    assert any({"--no-deps", "gguf>=0.19"} <= set(command) for command in pip.commands)
+    assert any({"--no-deps", "gguf>=0.17.1"} <= set(command) for command in pip.commands)
     pip.status = 1
     with pytest.raises(InputError, match="no such package"):
         kit.prepare(folder, None, "3.12", "x86_64", [])
