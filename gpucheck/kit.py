@@ -20,6 +20,8 @@ KIT_FORMAT = 1
 _LARGE = ("cuda-bindings", "ml-dtypes", "numpy")  # tens of megabytes, which a machine set up for CUDA usually has
 _DATA = ("corpus", "q4k")  # the folders that `gpu` tests read
 _TESTING = ("pytest", "hypothesis", "nvidia-ml-py")
+# Later releases need pydantic, whose parts must match, and the machine's own would be mixed with the kit's.
+_TYPER = "typer<0.28"
 
 
 def prepare(folder: Path, data: Path | None, python: str, machine: str, extra: Sequence[str]) -> str:
@@ -29,7 +31,7 @@ def prepare(folder: Path, data: Path | None, python: str, machine: str, extra: S
     if folder.exists() and any(folder.iterdir()) and not (folder / "kit.json").is_file():
         raise InputError(f"{folder} is neither empty nor a kit; name another folder")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    packages = [*(need for need in project["dependencies"] if not need.startswith(_LARGE)), *_TESTING, *extra]
+    packages = [*(need for need in project["dependencies"] if not need.startswith(_LARGE)), _TYPER, *_TESTING, *extra]
     platforms = [f"manylinux2014_{machine}", *(f"manylinux_2_{glibc}_{machine}" for glibc in range(17, 35))]
 
     folder.parent.mkdir(parents=True, exist_ok=True)

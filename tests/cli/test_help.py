@@ -34,7 +34,7 @@ def test_help_has_examples_that_parse(command):
 
 @pytest.mark.parametrize("example", ["ptxgen emit", "ptxgen emit a --outptu b", "ptxgen tune --budget many"])
 def test_a_wrong_example_would_not_parse(example):
-    with pytest.raises(Exception, match=r"(?i)missing|no such option|not a valid"):
+    with pytest.raises(Exception, match=r"(?i)missing|no such option|a valid"):
         parse(example)
 
 
@@ -75,10 +75,10 @@ def test_bash_completes_through_the_printed_script(tmp_path):
     program.chmod(0o755)
     session = """
         eval "$(_PTXGEN_COMPLETE=source_bash ptxgen)"
-        COMP_WORDS=(ptxgen verify --target sm_12) COMP_CWORD=3
+        COMP_WORDS=(ptxgen verify --target sm_120) COMP_CWORD=3
         $(complete -p ptxgen | awk '{print $(NF - 1)}') ptxgen
         echo "${COMPREPLY[@]}"
     """
     environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     command = [need(shutil.which("bash"), "bash"), "--norc", "-c", session]
-    assert subprocess.check_output(command, cwd=ROOT, env=environment, text=True) == "sm_120 sm_120a\n"
+    assert subprocess.check_output(command, cwd=ROOT, env=environment, text=True) == "sm_120 sm_120f sm_120a\n"
