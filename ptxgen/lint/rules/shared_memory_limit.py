@@ -27,8 +27,7 @@ def shared_memory_limit(kernel: KernelFacts) -> Iterator[Hit]:
     if total > limit:
         yield Hit(
             kernel.function.line,
-            f"{kernel.function.name} uses {total:,} bytes of static shared memory; "
-            f"{target.name} allows {limit:,}",
+            f"{kernel.function.name} uses {total:,} bytes of static shared memory; {target.name} allows {limit:,}",
         )
 
 
