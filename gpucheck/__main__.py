@@ -4,12 +4,12 @@ import argparse
 import os
 import re
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from gpucheck import ROOT, kit
 from gpucheck.options import STEPS, Options
+from gpucheck.scratch import scratch_folder
 from ptxgen.errors import PtxgenError
 
 
@@ -21,11 +21,11 @@ def main() -> int:
             print(kit.prepare(folder, **given))
             return 0
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # every core has a process of its own
-        with tempfile.TemporaryDirectory(prefix="ptxgen-", ignore_cleanup_errors=True) as scratch:
-            kit.activate(folder, Path(scratch, "site"))
+        with scratch_folder() as scratch:
+            kit.activate(folder, scratch / "site")
             from gpucheck.run import run
 
-            return run(Options(**given), started, Path(scratch))
+            return run(Options(**given), started, scratch)
     except ModuleNotFoundError as error:
         print(f"error: {error}; put it in the kit with `python -m gpucheck prepare --with PACKAGE`", file=sys.stderr)
     except (PtxgenError, OSError) as error:

@@ -41,7 +41,10 @@ def sanitize(session: Session) -> None:
         return
     limit, at_once = _PATIENCE * session.options.time_limit, min(session.pool.size, _AT_ONCE)
     needed = {subject.name: subject for subject, _ in tasks.values()}.values()
-    with coverage.building(session, needed) as builds, tempfile.TemporaryDirectory(prefix="ptxgen-") as scratch:
+    with (
+        coverage.building(session, needed) as builds,
+        tempfile.TemporaryDirectory(dir=session.bench.results.parent) as scratch,
+    ):
         commands = _commands(session, tasks, builds, program, Path(scratch))
         with closing(run_programs(session, commands, at_once, limit)) as endings:
             for ended in endings:

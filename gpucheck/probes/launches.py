@@ -15,7 +15,9 @@ from ptxgen.bench.stage import Stage
 from ptxgen.bench.suite import OURS, Peer, Variant
 from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice
+from ptxgen.cuda.timing import Launcher
 from ptxgen.dtypes import u32
+from ptxgen.errors import Unavailable
 from ptxgen.kernels.parts import cost
 from ptxgen.plan import Plan, Tensor
 from ptxgen.verify import Verdict
@@ -65,7 +67,17 @@ def _variants(dependent: bool, workload: Numbering, machine: Machine, budget: in
     return [Variant(_build, (dependent, workload, machine), {"dependent": dependent, "assumed_us": 1e6 * assumed})]
 
 
-def _build(dependent: bool, workload: Numbering, machine: Machine) -> Kernel:
+@dataclass(frozen=True)
+class _Dependent:
+    kernel: Kernel
+
+    def open(self, stage: Stage, workload: object, cleanup: ExitStack) -> tuple[Launcher, str]:
+        if not stage.gpu.driver.starts_early:
+            raise Unavailable("a driver before CUDA 12.3 cannot put a dependent launch in a graph")
+        return self.kernel.open(stage, workload, cleanup)
+
+
+def _build(dependent: bool, workload: Numbering, machine: Machine) -> Kernel | _Dependent:
     b = Builder("numbering", machine.target, _THREADS)
     if dependent:
         b.let_next_launch_start()
@@ -73,7 +85,8 @@ def _build(dependent: bool, workload: Numbering, machine: Machine) -> Kernel:
     number = b.block.x * _THREADS + b.thread.x
     b.tensor(workload.numbers)[number] = number
     plan = Plan(b.launch(workload.blocks))
-    return Kernel.of(plan, plan.ptx(), machine.capability)
+    kernel = Kernel.of(plan, plan.ptx(), machine.capability)
+    return _Dependent(kernel) if dependent else kernel
 
 
 PEERS = Peer(OURS, partial(_variants, False)), Peer("dependent", partial(_variants, True))

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptxgen.cli import completion
+from ptxgen.cli.display import print_message
 from ptxgen.errors import PtxgenError
-from ptxgen.files import printable
 
 if TYPE_CHECKING:
     from ptxgen.kernels import Candidate
@@ -61,7 +61,8 @@ def chooser(target: str | None, results: Path | None) -> Callable[["Spec"], "Can
 
 
 def note(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+    for line in text.split("\n"):
+        print_message(line, sys.stderr)
 
 
 def print_json(value: dict[str, Any]) -> None:

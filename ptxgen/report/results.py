@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ptxgen.errors import InputError
 from ptxgen.report.problem import Problem
 from ptxgen.report.trial import Config, Trial
-from ptxgen.spec.trial_records import sound_records
+from ptxgen.spec.trial_records import fastest, sound_records
 
 _PLACES = ("trials.jsonl", "*/trials.jsonl", "*/*/trials.jsonl")  # in a GPU's folder, a spec's, and the whole
 _NAMED_LINES = 5  # of a file's damaged ones
@@ -42,7 +42,7 @@ class Search:
     source: Source
     problem: Problem
     trials: list[Trial]  # in the order of the search
-    winner: Trial | None  # as a run settled it
+    winner: Trial | None  # the best of those that runs have settled on
     stale: int  # trials that one of another code hash, driver or assembler has replaced
 
     @property
@@ -121,7 +121,8 @@ class _Ledger:
         fresh = {key: trial for key, trial in self._latest.items() if self._current[key[0]] == key[1]}
         for place, trial in enumerate(fresh.values(), start=1):
             trial.place = place
-        winner = next((fresh[key] for key in reversed(self._winners) if key in fresh), None)
+        crowned = [fresh[key] for key in reversed(self._winners) if key in fresh]
+        winner = fastest((each, each, each.race) for each in crowned) if crowned else None
         return Search(self.source, self.problem, list(fresh.values()), winner, len(self._latest) - len(fresh))
 
 

@@ -40,6 +40,7 @@ class Trial:
     spread: float | None
     cold: bool | None
     stage: str | None
+    race: str | None
     confirmed: bool | None
     same_code_as: str | None
     max_error: float | None
@@ -72,6 +73,7 @@ class Trial:
             spread=None if failed else get("spread"),
             cold=get("cold"),
             stage=get("stage"),
+            race=get("race"),
             confirmed=get("confirmed"),
             same_code_as=get("same_code_as"),
             max_error=get("max_error"),

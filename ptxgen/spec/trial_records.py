@@ -1,10 +1,14 @@
 """Which lines of `trials.jsonl` can be relied on. A damaged one is named, and costs only itself."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from ptxgen.journal import Record, numbered_records
 
+T = TypeVar("T")
 RECORDS, RECORD_FORMAT = "trials.jsonl", 1
 PASSING, FAILING = ("verified", "unverified"), ("wrong", "refused", "crashed", "hung")
 
@@ -39,6 +43,25 @@ def sound_records(path: Path, on_damage: Callable[[int, str], None]) -> Iterator
             on_damage(number, fault)
         else:
             yield record
+
+
+class Timed(Protocol):
+    @property
+    def time_ms(self) -> float | None: ...
+    @property
+    def first_ms(self) -> float | None: ...
+
+
+def fastest(kernels: Iterable[tuple[T, Timed, Hashable | None]]) -> T:
+    """Of kernels with their times and their final timing's name, if they had one. Of equals it is the first.
+
+    A final timing's times compare only with each other, as the GPU is warmer then. Others compare as first taken.
+    """
+    timings = defaultdict[object, list[tuple[T, Timed]]](list)
+    for index, (kernel, times, final) in enumerate(kernels):
+        timings[final or index].append((kernel, times))
+    leaders = (min(each, key=lambda pair: pair[1].time_ms or math.inf) for each in timings.values())
+    return min(leaders, key=lambda pair: pair[1].first_ms or pair[1].time_ms or math.inf)[0]
 
 
 def _fault(record: Record) -> str | None:

@@ -1,8 +1,6 @@
 """Choosing a spec's kernel from what `tune` has stored: the fastest that was confirmed, and not since found wrong."""
 
 import hashlib
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from ptxgen.spec.emit import full_spec
 from ptxgen.spec.history import Entry, History, kernel_key, place_name
 from ptxgen.spec.load import load_spec
 from ptxgen.spec.spec import Spec
-from ptxgen.spec.trial_records import RECORDS
+from ptxgen.spec.trial_records import RECORDS, fastest
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ def stored_winner(spec: Spec, results: Path, target: Target | None = None, gpu: 
         return None
     if len(places := sorted({each.entry.place for _, each in found})) > 1:
         raise InputError(f"{results} has winners in {' and '.join(places)}; name one of those folders, or a target")
-    winners = [fastest(own) for shape in spec.shapes if (own := [each for on, each in found if on == shape])]
+    winners = [_best(own) for shape in spec.shapes if (own := [each for on, each in found if on == shape])]
     # Each was the best on one shape. Which serves all the shapes best was never timed.
     best = min(winners, key=lambda each: len(winners) > 1 and mean_log_estimate(each.candidate, spec.shapes))
     kind = "measured" if best.measured else "estimated, not measured"
@@ -83,15 +81,11 @@ def stored_winner(spec: Spec, results: Path, target: Target | None = None, gpu: 
     return Choice(best.candidate, best.entry.path, f"using the stored winner {where} ({kind})")
 
 
-def fastest(kernels: list[Confirmed]) -> Confirmed:
-    """Times from a race compare only with each other, as the GPU is warmer then. Others compare as first taken."""
-    races = defaultdict[object, list[Confirmed]](list)
-    for index, each in enumerate([each for each in kernels if each.exact] or kernels):
-        races[(each.entry.path.parent, each.entry.race) if each.entry.race else index].append(each)
-    leaders = (
-        min(race, key=lambda each: (each.entry.time_ms or math.inf, str(each.candidate))) for race in races.values()
+def _best(kernels: list[Confirmed]) -> Confirmed:
+    ordered = sorted([each for each in kernels if each.exact] or kernels, key=lambda each: str(each.candidate))
+    return fastest(
+        (each, each.entry, each.entry.race and (each.entry.path.parent, each.entry.race)) for each in ordered
     )
-    return min(leaders, key=lambda each: (each.entry.first_ms or each.entry.time_ms or math.inf, str(each.candidate)))
 
 
 def confirmed_kernels(spec: Spec, shape: Shape, history: History, target: Target | None) -> Iterator[Confirmed]:

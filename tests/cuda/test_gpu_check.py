@@ -87,6 +87,7 @@ def test_a_run_survives_its_faults_and_a_second_goes_on_from_it(library, tmp_pat
     smoked = "smoke/mma (grouped|q4k|large)$"
     tool = {"PTXGEN_COMPUTE_SANITIZER": str(sanitizer := write_spec(tmp_path, SANITIZER, "sanitizer"))}
     sanitizer.chmod(0o755)
+    tool["COLUMNS"] = "120"
 
     def gpu_check(out, *more, faults):
         done = run_module(library, "gpucheck", "run", *given, "--out", tmp_path / out, *more, faults=faults, **tool)

@@ -14,6 +14,7 @@ from gpucheck.archive import Archive
 from gpucheck.options import Options
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
+from gpucheck.scratch import scratch_folder
 from ptxgen.bench import SUITES
 from ptxgen.errors import InputError
 
@@ -198,3 +199,12 @@ def test_only_a_host_cost_that_was_measured_on_the_gpu_is_kept(session, monkeypa
     text = summary.markdown_summary(session.archive, [])
     assert (session.archive.of_step("any")[0]["status"], "a warning" in text) == (status, False)
     assert ("Measured on G.\n\n| matmul | 9 |" in text, bool(session.archive.files)) == (status == "passed",) * 2
+
+
+def test_a_killed_runs_folder_is_removed_and_a_living_runs_is_not(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (killed := tmp_path / "ptxgen-gpu-check-old").mkdir()
+    (killed / "locked").touch()
+    with scratch_folder() as first, scratch_folder() as second:
+        assert set(tmp_path.iterdir()) == {first, second}
+    assert list(tmp_path.iterdir()) == []

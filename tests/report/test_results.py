@@ -48,14 +48,15 @@ def test_going_back_to_earlier_code_revives_its_trial(tmp_path):
     [
         ([], "winner", 3),
         ([record(3, 2.5, winner=False)], "winner", 3),
-        ([record(4, 3.0, winner=True)], "winner", 4),
+        ([record(4, 3.0, winner=True)], "winner", 3),
+        ([record(4, 1.5, winner=True)], "winner", 4),
         ([record(4, 3.0, winner=True), record(3, 2.0, winner=True)], "winner", 3),
         ([record(4, 3.0, winner=True), record(4, status="hung")], "winner", 3),
         ([record(3, 0.1, status="wrong")], "fastest verified", 2),
         ([record(3, status="crashed"), record(3, 0.5)], "fastest verified", 3),
     ],
 )
-def test_the_winner_is_the_latest_that_has_not_failed_since(tmp_path, later, standing, best):
+def test_the_winner_is_the_fastest_that_has_not_failed_since(tmp_path, later, standing, best):
     search = search_of(tmp_path, record(2, 1.0), record(3, 2.0, winner=True), *later)
     assert (search.standing, stages(search.best), stages(search.ranked[0])) == (standing, best, best)
 

@@ -7,6 +7,7 @@ import pytest
 
 from ptxgen.emulator import Emulator
 from ptxgen.journal import append_record, read_records
+from ptxgen.report import load_results
 from ptxgen.spec import load_spec
 from ptxgen.spec.winners import stored_choice
 from ptxgen.tune.runners import Checker
@@ -45,6 +46,7 @@ def test_a_narrower_search_leaves_the_wider_spec_its_winner(tmp_path, fresh):
     tune(tmp_path, WIDE)
     tune(tmp_path, NARROW, fresh=fresh)
     assert (emitted(tmp_path, WIDE), emitted(tmp_path, NARROW)) == (8, 2)
+    assert load_results(tmp_path / "r").searches[0].winner.config.kernel["tile"] == 8
 
 
 @pytest.mark.parametrize("later", [TILED, TILED.replace("name: g", "name: h"), TILED.replace("k: 24", "k: 40")])

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
-from difflib import get_close_matches
 
+from ptxgen.errors import mistyped
 from ptxgen.lint.findings import Severity
 from ptxgen.lint.isa.vocabulary import KNOWN_UP_TO, MNEMONICS
 from ptxgen.lint.model import KernelFacts
@@ -18,5 +18,5 @@ def unknown_instruction(kernel: KernelFacts) -> Iterator[Hit]:
         return
     for ops in kernel.by_opcode.values():
         if (name := ops[0].words[0]) not in MNEMONICS:
-            hint = "".join(f"; did you mean '{near}'?" for near in get_close_matches(name[:40], MNEMONICS, 1, 0.7))
+            hint = f"; did you mean '{near}'?" if (near := mistyped(name[:40], MNEMONICS)) else ""
             yield from (Hit(op.line, f"there is no instruction '{name}'{hint}") for op in ops)
