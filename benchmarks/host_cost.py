@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import torch
 
 import ptxgen
-from ptxgen.api.libraries.native import PyTorch
+from ptxgen.api.libraries.pytorch import PyTorch
 from ptxgen.cuda.guest import guest
 
 BAR = "20 µs"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ptxgen.api.kernels import Kernel, copy_kernel, kernel_of, one_kernel
+from ptxgen.api.kernels import Kernel, copy_kernel, elementwise_kernel, kernel_of, one_kernel
 from ptxgen.api.notes import log
-from ptxgen.api.problem import Copy, Problem
+from ptxgen.api.problem import Copy, Elementwise, Problem, Work
 from ptxgen.dtypes import DTYPES
 from ptxgen.kernels import Candidate
 from ptxgen.kernels.copies import copy_form
@@ -28,14 +28,21 @@ class Step:
 def steps_of(problem: Problem, candidate: Candidate, sms: int) -> list[Step]:
     """It adds the kernel's own scratch to the problem's workspace."""
     log.info("%s %s on %s: %s", problem.op.name, problem.shape, candidate.target.name, candidate)
-    kernel, staging = kernel_of(candidate), problem.staging
-    sizes = problem.op.sizes(problem.shape) | {SMS.name: sms}
+    return _staged(problem, kernel_of(candidate), problem.op.sizes(problem.shape) | {SMS.name: sms}, candidate.target)
+
+
+def elementwise_steps(work: Elementwise, target: Target) -> list[Step]:
+    return _staged(work, elementwise_kernel(work.plan, target), work.sizes, target)
+
+
+def _staged(work: Work, kernel: Kernel, sizes: Sizes, target: Target) -> list[Step]:
+    staging = work.staging
     kernel.plan.check(sizes)
-    buffers = {name: (view.slot, view.offset) for name, view in problem.tensors.items()}
+    buffers = {name: (view.slot, view.offset) for name, view in work.tensors.items()}
     for name, tensor in kernel.plan.tensors.items():
         if tensor.role == "scratch":
             buffers[name] = staging.result_slot + 1, staging.reserve(tensor.span(sizes))
-    before, after = (_copies(each, candidate.target) for each in (staging.before, staging.after))
+    before, after = (_copies(each, target) for each in (staging.before, staging.after))
     return [*before, Step(kernel, sizes, buffers), *after]
 
 

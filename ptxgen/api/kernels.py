@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,10 @@ def copy_kernel(source: DType, destination: DType, form: copies.Form, target: Ta
 @cache
 def one_kernel(target: Target) -> Kernel:
     return _generated(("one", target.name), lambda: copies.one(target))
+
+
+def elementwise_kernel(plan: partial[Plan], target: Target) -> Kernel:
+    return _generated((plan.func.__name__, *plan.args, target.name), lambda: plan(target))
 
 
 def _generated(key: tuple[object, ...], make: Callable[[], Plan]) -> Kernel:

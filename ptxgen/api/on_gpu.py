@@ -7,7 +7,7 @@ from typing import Any
 from ptxgen.api.job import Step
 from ptxgen.api.kernels import module_on
 from ptxgen.api.libraries.base import Library
-from ptxgen.api.problem import Problem
+from ptxgen.api.problem import Work
 from ptxgen.api.views import View
 from ptxgen.cuda.guest import Guest
 from ptxgen.cuda.prepared import Prepared, Source
@@ -20,7 +20,7 @@ class GpuCall:
         self,
         library: Library,
         views: Sequence[View | None],
-        job: Callable[[bool], tuple[Problem, list[Step]]],
+        job: Callable[[bool], tuple[Work, list[Step]]],
         scalars: Sequence[str],
         gpu: Guest,
         aliased: bool = False,

@@ -9,7 +9,7 @@ import numpy as np
 from ptxgen.api.job import Step
 from ptxgen.api.libraries.base import HOST, Description, Library
 from ptxgen.api.on_gpu import prepared
-from ptxgen.api.problem import Problem
+from ptxgen.api.problem import Work
 from ptxgen.api.views import View
 from ptxgen.cuda.guest import Guest, Memory
 from ptxgen.emulator import Emulator
@@ -25,7 +25,7 @@ class HostCall:
         library: Library,
         arrays: Sequence[Description | None],
         views: Sequence[View | None],
-        problem: Problem,
+        problem: Work,
         steps: Sequence[Step],
         scalars: Sequence[str],
         gpu: Guest | None,
@@ -33,7 +33,7 @@ class HostCall:
         self._library, self._result = library, (result := problem.result)
         self._new_result = library.allocator(result.shape, result.dtype, HOST)
         self._result_strides = arrays[-1].strides if arrays[-1] else _in_bytes(result)
-        read = len(views) if any(each.role == "inout" for each in problem.op.tensors) else -1
+        read = len(views) if problem.reads_result else -1
         self._inputs = [
             (view, array.strides) for view, array in zip(views[:read], arrays, strict=False) if view and array
         ]

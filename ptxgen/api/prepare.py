@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ptxgen.api.how import Setting, setting_of
-from ptxgen.api.job import Step, steps_of
+from ptxgen.api.job import Step, elementwise_steps, steps_of
 from ptxgen.api.kernels import pick
 from ptxgen.api.libraries.base import HOST, Description, Library
 from ptxgen.api.on_gpu import GpuCall
 from ptxgen.api.on_host import HostCall
-from ptxgen.api.problem import Operation, Problem, Staging
+from ptxgen.api.problem import Elementwise, Operation, Problem, Staging, Work
 from ptxgen.api.views import View, packed, row_major
 from ptxgen.dtypes import DTYPES, tf32
 from ptxgen.emulator.device import DEFAULT_SMS
@@ -33,7 +33,7 @@ def prepare(
     views = [_view(name, each, slot, device) if each else None for slot, (name, each) in enumerate(arrays.items())]
     setting = setting_of(how, device)
 
-    def job(aliased: bool = False) -> tuple[Problem, list[Step]]:
+    def job(aliased: bool = False) -> tuple[Work, list[Step]]:
         poses = (operation.pose, *(operation.other_poses if setting.results else ()))
         return _job([pose(Staging(len(views) - 1, aliased), *views, *options) for pose in poses], setting)
 
@@ -43,13 +43,16 @@ def prepare(
     return GpuCall(library, views, job, operation.scalars, setting.gpu)
 
 
-def _job(poses: Sequence[Problem], setting: Setting) -> tuple[Problem, list[Step]]:
+def _job(poses: Sequence[Work], setting: Setting) -> tuple[Work, list[Step]]:
     if not poses[0].result.size:
         return poses[0], []
     gpu = setting.gpu and setting.gpu.device
-    usual = TARGETS["sm_90a"] if poses[0].op.a_dtype.bits == 8 else DEFAULT_TARGET  # the one target that has FP8
-    target = setting.target or (target_for(gpu.capability) if gpu else usual)
-    problem, candidate = pick(poses, setting.kernel, target, setting.results, gpu.name if gpu else None)
+    chosen = setting.target or (target_for(gpu.capability) if gpu else None)
+    if isinstance(first := poses[0], Elementwise):
+        return first, elementwise_steps(first, chosen or DEFAULT_TARGET)
+    target = chosen or (TARGETS["sm_90a"] if first.op.a_dtype.bits == 8 else DEFAULT_TARGET)  # only it has FP8
+    problems = [each for each in poses if isinstance(each, Problem)]
+    problem, candidate = pick(problems, setting.kernel, target, setting.results, gpu.name if gpu else None)
     seconds = emulated_seconds(problem.op, candidate.outline(), problem.shape) if setting.fell_back else 0
     if seconds > _LONGEST_FALLBACK:
         raise InputError(

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from ptxgen.api.views import View, row_major
 from ptxgen.dtypes import DTYPES, DType
 from ptxgen.errors import InputError
 from ptxgen.ops import Op, Shape
-from ptxgen.plan import ceil_div
+from ptxgen.plan import Plan, ceil_div
 from ptxgen.plan.device import BUFFER_ALIGNMENT
 from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.spec.schema import spelling
@@ -121,6 +122,25 @@ class Problem:
     result: View
     staging: Staging
 
+    @property
+    def reads_result(self) -> bool:
+        return any(each.role == "inout" for each in self.op.tensors)
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """Work that has one kernel, and so nothing to choose or to tune."""
+
+    plan: partial[Plan]  # it lacks only the target
+    sizes: Mapping[str, int]
+    tensors: Mapping[str, View]
+    result: View
+    staging: Staging
+    reads_result: bool = False
+
+
+Work: TypeAlias = Problem | Elementwise
+
 
 @dataclass(frozen=True, eq=False)
 class Operation:
@@ -135,7 +155,7 @@ class Operation:
     other_poses: tuple["Pose", ...] = ()
 
 
-Pose: TypeAlias = Callable[..., Problem]
+Pose: TypeAlias = Callable[..., Work]
 
 
 def result_dtype(out_dtype: Any, out: View | None, usual: DType, allowed: tuple[DType, ...]) -> DType:

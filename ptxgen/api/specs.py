@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ptxgen.api.arguments import duration, flag, number, whole_number
 from ptxgen.api.notes import say_once
 from ptxgen.errors import DeviceError, InputError
 from ptxgen.ptx.targets import Target, get_target
@@ -49,7 +50,9 @@ def verify_kernel(
     kernel = spec if isinstance(spec, Emitted) else emit_kernel(spec, target=target, results=results)
     with Devices(device) as devices:
         chosen, _ = devices.pick(kernel.plan.target, kernel.plan.shared)
-        return verify_emitted(kernel, chosen, effort, _seed(seed), None if save is None else Path(save))
+        return verify_emitted(
+            kernel, chosen, number("effort", effort), _seed(seed), None if save is None else Path(save)
+        )
 
 
 def lint_kernel(
@@ -105,7 +108,9 @@ def tune_kernel(
     from ptxgen.tune import Fleet, Limits, tune_spec
     from ptxgen.tune.strategies import strategy_name
 
-    loaded, wanted, limits = _loaded(spec), _target(target), Limits(budget, seconds, time_limit).checked()
+    loaded, wanted, fresh = _loaded(spec), _target(target), flag("fresh", fresh)
+    seconds = None if seconds is None else duration("seconds", seconds)
+    limits = Limits(whole_number("budget", budget), seconds, duration("time_limit", time_limit)).checked()
     strategy, seed = strategy_name(strategy), _seed(seed)
     with Fleet(device, ray) as fleet:
         crew, description = fleet.pick(wanted or loaded.target or DEFAULT_TARGET)
@@ -134,7 +139,7 @@ def _target(name: str | None) -> Target | None:
 
 
 def _seed(seed: int) -> int:
-    if seed < 0:
+    if (seed := whole_number("seed", seed)) < 0:
         raise InputError(f"the seed must be at least 0, not {seed}")
     return seed
 
@@ -143,5 +148,7 @@ def _lint(source: "Source", strict: bool, select: Iterable[str], ignore: Iterabl
     from ptxgen.lint import choose_rules, lint
 
     return lint(
-        [source], choose_rules(*([each] if isinstance(each, str) else each for each in (select, ignore))), strict
+        [source],
+        choose_rules(*([each] if isinstance(each, str) else each for each in (select, ignore))),
+        flag("strict", strict),
     )

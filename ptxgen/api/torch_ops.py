@@ -1,12 +1,13 @@
 """The calls as PyTorch custom ops, `torch.ops.ptxgen.*`, which `torch.compile` and `torch.export` trace through.
 
-Importing this module registers them. Each has a twin, `NAME_into`, that writes its last tensor.
+Importing this module registers them. Each call's op has a twin, `NAME_into`, that writes its last tensor.
 """
 
 import json
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -14,15 +15,20 @@ import torch
 
 from ptxgen.api.dispatch import run
 from ptxgen.api.how import How
+from ptxgen.api.libraries.base import stream_handle
+from ptxgen.api.libraries.pytorch import PyTorch
+from ptxgen.api.ops.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.api.ops.gemm import MATMUL
 from ptxgen.api.ops.grouped_gemm import GROUPED_MATMUL
 from ptxgen.api.ops.q4k_gemv import Q4K_MATVEC
 from ptxgen.api.problem import result_dtype
+from ptxgen.api.torch_autograd import apply, autograd_kernel, autograd_kernel_into, refusal
 from ptxgen.dtypes import f32
-from ptxgen.errors import InputError, PtxgenError
+from ptxgen.errors import InputError
 from ptxgen.ops.gemm import OUTPUT_DTYPES
 
 _library = torch.library.Library("ptxgen", "DEF")
+_AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def matmul(
@@ -34,26 +40,43 @@ def matmul(
     tf32: bool,
     how: Mapping[str, Any],
 ) -> Any:
-    return call("matmul", arrays, (activation, alpha, beta, bool(tf32)), out_dtype, how)
+    return call("matmul", arrays, (activation, alpha, beta, tf32), out_dtype, how)
 
 
 def call(name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: Any, how: Mapping[str, Any]) -> Any:
-    if how.get("stream") is not None:
-        raise InputError(
-            "under a tracer or autograd, or on a tensor subclass, a call runs on the current stream; leave stream out"
-        )
+    if "stream" in how:
+        rest = {key: value for key, value in how.items() if key != "stream"}
+        if how["stream"] is None:
+            return call(name, arrays, options, out_dtype, rest)
+        if torch.compiler.is_compiling():
+            raise InputError("under torch.compile or torch.export a call runs on the current stream; leave stream out")
+        stream, place = stream_handle(how["stream"]), arrays[0].device
+        with PyTorch(torch).on_stream(stream, place.index) if place.type == "cuda" else nullcontext():
+            return call(name, arrays, options, out_dtype, rest)
     *inputs, out = arrays
+    if name == "matmul" and out is None:
+        inputs[:3] = _autocast(inputs[:3])
     settings = (
         *options,
         None if out_dtype is None else _torch_dtype(out_dtype),
         _as_text(_constant(how)) if how else "",
     )
-    if out is None:
-        return getattr(torch.ops.ptxgen, name)(*inputs, *settings)
-    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in arrays):
-        raise InputError("out cannot be given where a tensor requires a gradient; use torch.no_grad()")
-    getattr(torch.ops.ptxgen, f"{name}_into")(*inputs, out, *settings)
-    return out
+    if out is not None:
+        getattr(torch.ops.ptxgen, f"{name}_into")(*inputs, out, *settings)
+        return out
+    return apply(name, *inputs, *settings)
+
+
+def _autocast(operands: list[Any]) -> list[Any]:
+    """a, b and the bias, as `F.linear` would take them. FP8 is narrower already."""
+    kind = operands[0].device.type
+    if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind) or operands[0].dtype not in _AUTOCAST_DTYPES:
+        return operands
+    dtype = torch.get_autocast_dtype(kind)
+    return [
+        each.to(dtype) if isinstance(each, torch.Tensor) and each.dtype in _AUTOCAST_DTYPES else each
+        for each in operands
+    ]
 
 
 @torch.compiler.assume_constant_result
@@ -98,7 +121,12 @@ def _q4k_matvec(w: Any, x: Any, up: Any, out: Any, out_dtype: Any, how: str) -> 
     return run(Q4K_MATVEC, (w, x, up, out), (out_dtype,), (), _from_text(how).copy())
 
 
+def _activation_backward(x: Any, gradient: Any, activation: str, how: str) -> Any:
+    return run(ACTIVATION_BACKWARD, (x, gradient, None), (activation,), (), _from_text(how).copy())
+
+
 def _like_matmul(a: Any, b: Any, *rest: Any) -> Any:
+    torch._check(a.shape[-1] == b.shape[-2:][0], lambda: "b must have a row for each column of a")
     shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
     return a.new_empty(shape, dtype=rest[-2] or (torch.bfloat16 if a.dtype.itemsize == 1 else a.dtype))
 
@@ -117,42 +145,56 @@ def _in_one_place(arguments: Sequence[Any]) -> None:
         raise InputError(f"all arrays must be in one place, but they are on {' and '.join(sorted(places))}")
 
 
-def _no_gradient(*_: Any) -> Any:
-    raise PtxgenError("ptxgen's calls are for inference, and have no gradient")
+def _no_gradient(gradient: Any, shape: Any, dtype: Any, name: str) -> Any:
+    raise refusal(name)
 
 
-def _keep_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.forms = [(each.shape, each.dtype) if getattr(each, "requires_grad", False) else None for each in inputs]
-
-
-def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-    """It raises when it runs and not when it is traced, so a model whose weights require gradients still compiles."""
-    return tuple(form and torch.ops.ptxgen.no_gradient(gradient, *form) for form in ctx.forms)
-
-
-def _register(name: str, tensors: str, options: str, work: Callable[..., Any], like: Callable[..., Any]) -> None:
-    settings, count = f"{options}ScalarType? out_dtype, str how", tensors.count(",") + 1
-
-    def into(*arguments: Any) -> None:
-        work(*arguments)
-
+def _define(name: str, schema: str, work: Callable[..., Any], like: Callable[..., Any]) -> None:
     def fake(*arguments: Any) -> Any:
         _in_one_place(arguments)
         return like(*arguments)
 
-    _library.define(f"{name}({tensors}, {settings}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
-    _library.define(f"{name}_into({tensors}, Tensor(a!) out, {settings}) -> ()", tags=torch.Tag.pt2_compliant_tag)
-    _library.impl(name, lambda *given: work(*given[:count], None, *given[count:]), "CompositeExplicitAutograd")
-    _library.impl(f"{name}_into", into, "CompositeExplicitAutograd")
+    _library.define(name + schema, tags=torch.Tag.pt2_compliant_tag)
+    _library.impl(name, work, "CompositeExplicitAutograd")
+    _library.impl(name, (autograd_kernel_into if name.endswith("_into") else autograd_kernel)(name), "Autograd")
     torch.library.register_fake(f"ptxgen::{name}", fake, lib=_library)
-    torch.library.register_fake(f"ptxgen::{name}_into", lambda *given: _in_one_place(given), lib=_library)
-    torch.library.register_autograd(f"ptxgen::{name}", _backward, setup_context=_keep_inputs, lib=_library)
 
 
-_library.define("no_gradient(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")
-_library.impl("no_gradient", _no_gradient, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "ptxgen::no_gradient", lambda gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype), lib=_library
+def _register(name: str, tensors: str, options: str, work: Callable[..., Any], like: Callable[..., Any]) -> None:
+    settings, count, twin = f"{options}ScalarType? out_dtype, str how", tensors.count(",") + 1, f"{name}_into"
+
+    def into(*arguments: Any) -> None:
+        work(*arguments)
+
+    def count_the_write(*arguments: Any) -> None:
+        """`work` sees only what a subclass wraps, and autograd watches the wrapper."""
+        torch.autograd.graph.increment_version(arguments[count])
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            getattr(torch.ops.ptxgen, twin)(*arguments)
+
+    def resolve_negation(*arguments: Any) -> None:
+        """PyTorch's own fallback expects an op to return what it writes."""
+        if arguments[count].is_neg():
+            raise InputError("out is a negated view, which cannot be written")
+        getattr(torch.ops.ptxgen, twin)(*(each.resolve_neg() if torch.is_tensor(each) else each for each in arguments))
+
+    _define(name, f"({tensors}, {settings}) -> Tensor", lambda *given: work(*given[:count], None, *given[count:]), like)
+    _define(twin, f"({tensors}, Tensor(a!) out, {settings}) -> ()", into, lambda *given: None)
+    _library.impl(twin, count_the_write, "ADInplaceOrView")
+    _library.impl(twin, resolve_negation, "Negative")
+
+
+_define(
+    "no_gradient",
+    "(Tensor gradient, SymInt[] shape, ScalarType dtype, str name) -> Tensor",
+    _no_gradient,
+    lambda gradient, shape, dtype, name: gradient.new_empty(shape, dtype=dtype),
+)
+_define(
+    "activation_backward",
+    "(Tensor x, Tensor gradient, str activation, str how) -> Tensor",
+    _activation_backward,
+    lambda x, gradient, *rest: gradient.new_empty(x.shape),
 )
 _register(
     "matmul",

@@ -35,6 +35,10 @@ MISTAKES = {
         ({"bias": 1.0}, "bias must be an array"),
         ({"activation": "gleu"}, "activation cannot be 'gleu'; did you mean 'gelu'?"),
         ({"activation": ["relu"]}, "activation cannot be ['relu']"),
+        ({"tf32": "false"}, "tf32 must be True or False, not 'false'"),
+        ({"tf32": 0}, "tf32 must be True or False"),
+        ({"alpha": True}, "alpha must be a number"),
+        (FP8 | {"scale_a": False}, "scale_a must be a number"),
         ({"alpha": "2"}, "alpha must be a number"),
         ({"alpha": values(2)}, "alpha must be a number"),
         ({"alpha": 1e39}, "alpha must be a number that f32 can hold"),
@@ -94,6 +98,24 @@ def test_a_mistake_is_named(call, changes, message):
         getattr(ptxgen, call)(**USUAL[call] | {"device": "emulator"} | changes)
     assert isinstance(raised.value, ValueError)
     assert "<spec>" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("function", "keyword", "value"),
+    [
+        ("tune_kernel", "fresh", "false"),
+        ("tune_kernel", "budget", True),
+        ("tune_kernel", "budget", 2.5),
+        ("tune_kernel", "seconds", "10"),
+        ("tune_kernel", "time_limit", True),
+        ("tune_kernel", "seed", "1"),
+        ("lint_kernel", "strict", "no"),
+        ("verify_kernel", "effort", "4"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(function, keyword, value):
+    with pytest.raises(ptxgen.InputError, match=f"{keyword} must be"):
+        getattr(ptxgen, function)({"op": "gemm", "shape": {"m": 8, "n": 8, "k": 8}}, **{keyword: value})
 
 
 @pytest.fixture

@@ -134,19 +134,6 @@ def test_the_ops_pass_pytorchs_own_checks(put):
         }
 
 
-def test_a_gradient_is_refused_and_never_silently_dropped(put, how):
-    a, b = put(values(9, 40)).requires_grad_(), put(values(40, 24))
-    with pytest.raises(ptxgen.PtxgenError, match="have no gradient"):
-        (ptxgen.matmul(a, b, **how).sum() + a.sum()).backward()
-    with pytest.raises(ValueError, match="requires a gradient"):
-        ptxgen.matmul(a, b, out=put(values(9, 24)), **how)
-    saved = put(values(9, 40))
-    loss = (a * saved).sum()
-    ptxgen.matmul(a.detach(), put(values(40, 40)), out=saved, **how)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-
-
 def test_tensors_that_have_no_plain_memory_are_refused():
     dense = torch.eye(8)
     with pytest.raises(ValueError, match="only dense tensors"):
@@ -159,7 +146,7 @@ def test_tensors_that_have_no_plain_memory_are_refused():
         (dense, freed, "has no memory behind it"),
         (dense, dense.to("meta"), "on cpu and meta"),
         (dense.numpy(), negated, "b is a negated view"),
-        (dense.clone().requires_grad_(), dense.numpy(), "a cannot be shared through DLPack"),
+        (dense.clone().requires_grad_(), dense.numpy(), "a requires a gradient"),
     ):
         with pytest.raises(ptxgen.InputError, match=message):
             ptxgen.matmul(a, b, device="emulator")

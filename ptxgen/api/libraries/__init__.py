@@ -7,7 +7,8 @@ import numpy as np
 
 from ptxgen.api.libraries.base import Library
 from ptxgen.api.libraries.exchange import Exchange
-from ptxgen.api.libraries.native import CuPy, NumPy, PyTorch
+from ptxgen.api.libraries.native import CuPy, NumPy
+from ptxgen.api.libraries.pytorch import PyTorch
 from ptxgen.errors import InputError
 
 

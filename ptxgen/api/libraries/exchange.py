@@ -12,6 +12,7 @@ from ptxgen.api.libraries import dlpack
 from ptxgen.api.libraries.base import HOST, SKEW, Allocator, Description, Library
 from ptxgen.api.libraries.device_array import DeviceArray
 from ptxgen.api.libraries.native import NumPy, dtype_name
+from ptxgen.api.libraries.pytorch import lend
 from ptxgen.api.views import row_major
 from ptxgen.cuda.guest import LEGACY_STREAM, Guest, Memory, guest, ordinal_of
 from ptxgen.dtypes import DType
@@ -34,22 +35,24 @@ class Exchange(Library):
         """Give `work` the arrays, borrowed, with their own streams ordered before and after what it queues."""
         borrowed: list[Borrowed | None] = [None] * len(arrays)
         theirs: list[int] = []
-        by_dlpack, unseen = [], False
+        by_dlpack, unseen, torch = [], False, sys.modules.get("torch")
         for slot, array in enumerate(arrays):
             if array is None:
                 continue
+            if torch and isinstance(array, torch.Tensor):
+                array = lend(torch, names[slot], array)
             if interface := _interface(array):
                 borrowed[slot], own = _from_interface(names[slot], array, interface), interface.get("stream")
             else:
                 own = None
-                by_dlpack.append(slot)
+                by_dlpack.append((slot, array))
             if not own:
                 unseen = stream is None
             elif own not in theirs:
                 theirs.append(own)
         ours = self._streams.current = (theirs[0] if stream is None and theirs else stream) or LEGACY_STREAM
-        for slot in by_dlpack:
-            borrowed[slot] = _borrow(names[slot], arrays[slot], ours)
+        for slot, array in by_dlpack:
+            borrowed[slot] = _borrow(names[slot], array, ours)
         others, out = [each for each in theirs if each != ours], arrays[-1]
         if others or unseen or out is None:
             devices = {device for loan in borrowed if loan and (device := loan[1].device) is not None} or {0}
@@ -144,10 +147,7 @@ def _borrow(name: str, array: Any, stream: int) -> Borrowed:
     if not hasattr(array, "__dlpack__"):
         kinds = "an array of NumPy, PyTorch or CuPy, or one with DLPack or the CUDA array interface"
         raise InputError(f"{name} must be {kinds}, not {type(array).__name__}")
-    # Neither of these is in the capsule.
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    if torch and isinstance(array, torch.Tensor) and array.is_neg():
-        raise InputError(f"{name} is a negated view, which DLPack cannot describe; give {name}.resolve_neg()")
+    jax = sys.modules.get("jax")  # its capsules do not say that they are read-only
     if jax and isinstance(array, jax.Array) and name == "out":
         raise InputError("out is read-only, as every array of JAX is")
     capsule = dlpack.capsule_of(name, array, stream)

@@ -1,18 +1,15 @@
-"""NumPy, PyTorch and CuPy, through their own attributes, which are several times quicker than a protocol."""
+"""NumPy and CuPy, through their own attributes, which are several times quicker than a protocol."""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ptxgen.api.libraries.base import HOST, SKEW, Allocator, Description, Library
-from ptxgen.api.views import row_major
-from ptxgen.cuda.guest import LEGACY_STREAM, Memory, guest
+from ptxgen.cuda.guest import Memory, guest
 from ptxgen.dtypes import DType, u8
-from ptxgen.errors import InputError
 from ptxgen.plan.arrays import array_dtype
 
 
@@ -35,70 +32,6 @@ class NumPy(Library):
             return array, array.ctypes.data
 
         return allocate
-
-
-class PyTorch(Library):
-    def __init__(self, torch: Any) -> None:
-        self._torch, self._count_a_write = torch, torch.autograd.graph.increment_version
-
-    def survey(self, arrays: Sequence[Any], facts: list[Hashable]) -> list[int]:
-        addresses = []
-        for tensor in arrays:
-            if tensor is None:
-                addresses.append(0)
-                facts.append(None)
-            else:
-                try:
-                    addresses.append(address := tensor.data_ptr())
-                    facts.append((tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address & SKEW))
-                except RuntimeError as error:
-                    raise InputError(
-                        f"only dense tensors with memory of their own can be multiplied: {error}"
-                    ) from None
-                if not address and tensor.numel():
-                    raise InputError(f"a tensor of shape {list(tensor.shape)} has no memory behind it")
-        return addresses
-
-    def describe(self, facts: Any) -> Description:
-        shape, strides, dtype, device, skew = facts
-        in_bytes = tuple(stride * dtype.itemsize for stride in strides)
-        return Description(tuple(shape), in_bytes, str(dtype).removeprefix("torch."), self._ordinal(device), skew)
-
-    def allocator(self, shape: tuple[int, ...], dtype: DType, device: int) -> Allocator:
-        own, place = getattr(self._torch, dtype.array_name), self._device(device)
-        empty, strides = self._torch.empty_strided, row_major([max(size, 1) for size in shape])  # quicker than `empty`
-
-        def allocate() -> tuple[Any, int]:
-            tensor = empty(shape, strides, dtype=own, device=place)
-            return tensor, tensor.data_ptr()
-
-        return allocate
-
-    def workspace(self, size: int, device: int) -> Allocator:
-        return self.allocator((size,), u8, device)
-
-    def will_write(self, out: Any) -> None:
-        self._count_a_write(out)  # so that a backward pass that saved it raises, and gives no wrong gradient
-
-    def current_stream(self, device: int) -> Callable[[], int]:
-        # What the code that torch.compile writes uses. The public way builds an object on each call.
-        if raw := getattr(self._torch._C, "_cuda_getCurrentRawStream", None):
-            return partial(raw, device)
-        return lambda: int(self._torch.cuda.current_stream(device).cuda_stream)
-
-    def on_stream(self, stream: int, device: int) -> AbstractContextManager[object]:
-        cuda = self._torch.cuda
-        own = cuda.default_stream(device) if stream in (0, LEGACY_STREAM) else cuda.ExternalStream(stream, device)
-        context: AbstractContextManager[object] = cuda.stream(own)
-        return context
-
-    def _ordinal(self, device: Any) -> int:
-        if device.type not in ("cpu", "cuda"):
-            raise InputError(f"tensors must be on a CUDA GPU or on the CPU, not on {device}")
-        return HOST if device.type == "cpu" else int(device.index)
-
-    def _device(self, ordinal: int) -> Any:
-        return self._torch.device("cpu" if ordinal == HOST else f"cuda:{ordinal}")
 
 
 class CuPy(Library):

@@ -81,7 +81,7 @@ def _pose(
         keys |= {"stride_b": None, "broadcast_b": True}
     sizes = GemmShape(m, n, k, math.prod(batch), **keys)
     epilogue = Epilogue(
-        bias.dtype if bias else None, _activation(activation), 1.0 if has_alpha else None, 1.0 if has_beta else None
+        bias.dtype if bias else None, activation_name(activation), 1.0 if has_alpha else None, 1.0 if has_beta else None
     )
     dtypes = (tf32, tf32) if use_tf32 and a.dtype == f32 else (a.dtype, b.dtype)
     op = Gemm(*dtypes, c.dtype, left.order + right.order, replace(epilogue, scales=scales))
@@ -99,7 +99,7 @@ def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*batch, *a[-2:-1], *b[1:][-1:])
 
 
-def _activation(given: Any) -> str:
+def activation_name(given: Any) -> str:
     name = "none" if given is None else spelling(given) if isinstance(given, str) else None
     if name not in ACTIVATIONS:
         raise InputError(f"activation cannot be {given!r}; {suggest(str(given), ACTIVATIONS)}")

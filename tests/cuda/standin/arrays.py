@@ -165,8 +165,11 @@ def pretend_torch(program, monkeypatch):
         def is_neg(self):
             return False
 
-        def numel(self):
-            return self.view.size
+        def storage_offset(self):
+            return (self.view.ctypes.data - self.memory.whole.ctypes.data) // self.view.itemsize
+
+        def untyped_storage(self):
+            return SimpleNamespace(nbytes=lambda: self.memory.whole.nbytes)
 
         def data_ptr(self):
             return self.address
@@ -181,18 +184,22 @@ def pretend_torch(program, monkeypatch):
     def count_a_write(tensor):
         tensor.writes += 1
 
+    modes = "_is_tracing", "_len_torch_dispatch_stack", "_are_functorch_transforms_active", "_is_any_autocast_enabled"
     module = SimpleNamespace(
         Tensor=Tensor,
-        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=count_a_write)),
+        autograd=SimpleNamespace(
+            graph=SimpleNamespace(increment_version=count_a_write), forward_ad=SimpleNamespace(_current_level=-1)
+        ),
         empty_strided=lambda shape, strides, dtype, device: program.empty(Tensor, shape, dtype),
         device=Device,
         compiler=SimpleNamespace(is_compiling=lambda: False),
-        jit=SimpleNamespace(is_tracing=lambda: False),
         overrides=SimpleNamespace(has_torch_function=lambda arrays: False),
         cuda=SimpleNamespace(
             ExternalStream=external_stream, default_stream=lambda ordinal: 0, stream=program.on_stream
         ),
-        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: program.stream),
+        _C=SimpleNamespace(
+            _cuda_getCurrentRawStream=lambda ordinal: program.stream, **dict.fromkeys(modes, lambda: False)
+        ),
         **{name: np.dtype(name) for name in ("uint8", "float16", "float32")},
     )
     monkeypatch.setitem(sys.modules, "torch", module)
