@@ -9,10 +9,14 @@ import numpy as np
 import pytest
 
 import ptxgen
+from ptxgen.api.dispatch import run
+from ptxgen.api.ops.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.cuda.driver import Driver
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import get_target
 from tests.api.support import BF16, E4M3, FP8_SUMS, assert_close, blocks, dequantized, product, routed, values
+from tests.api.test_activation_backward import GRADIENT, X
+from tests.api.test_activation_backward import expected as slopes
 from tests.cuda.standin import arrays
 from tests.cuda.standin.arrays import Program, WithDlpack, WithNoStream, WithOldDlpack, dl_tensor
 from tests.cuda.standin.driver import Gpu
@@ -310,3 +314,13 @@ def test_a_launch_that_the_driver_refuses_raises(driver):
     program.call("cuStreamDestroy", program.stream)
     with pytest.raises(ptxgen.DeviceError, match="cuLaunchKernelEx failed: CUDA_ERROR_INVALID_HANDLE"):
         ptxgen.matmul(a, b, out=out, kernel=SMALL)
+
+
+@with_stand_in
+def test_an_activations_backward_kernel_assembles_and_runs_on_gpu_tensors(driver, monkeypatch):
+    program = Program()
+    kind = arrays.pretend_torch(program, monkeypatch)
+    result = run(ACTIVATION_BACKWARD, (program.put(X, kind), program.put(GRADIENT, kind), None), ("gelu",), (), {})
+    program.wait()
+    assert_close(result.get(), slopes("gelu"))
+    assert (set(driver.loaded), driver.findings) == ({"cubin"}, [])
