@@ -30,6 +30,8 @@ def opens_with(*patterns: str) -> IsOwn:
 
 def check_replaceable(paths: Iterable[Path], is_own: IsOwn, force: bool = False) -> None:
     """For a command that would otherwise learn of a refusal only after long work."""
+    if not isinstance(force, bool):  # "false" would be true
+        raise InputError(f"force must be True or False, not {force!r}")
     paths = list(paths)
     try:
         for path in (path for path in paths if path.exists() and not path.is_file()):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -33,19 +34,22 @@ class Kernel:
 
 
 def pick(
-    poses: Sequence[Problem], settings: Any, target: Target, results: Path | None, gpu: str | None
+    poses: Sequence[Problem], settings: Any, targets: Sequence[Target], results: Path | None, gpu: str | None
 ) -> tuple[Problem, Candidate]:
-    """The first of `poses` that has a stored winner, or else the very first with the cost model's choice."""
+    """The first of `poses` that has a stored winner, or else the very first with the cost model's choice.
+
+    That is for the first of `targets`, and a winner may be for any.
+    """
     blank = _blank_spec(poses[0].op.name, settings)
     if results:
-        for problem in poses:
+        for target, problem in product(targets, poses):
             if winner := stored_winner(replace(blank, op=problem.op, shapes=(problem.shape,)), results, target, gpu):
                 say_once(winner.reason)
                 return problem, winner.candidate
         say_once(f"{results} has no winner for some of the calls, so the cost model chose their kernels")
     op: Any = poses[0].op
     shape, fixed = replace(poses[0].shape, m=_bucket(poses[0].shape.m)), json.dumps(blank.kernel, sort_keys=True)
-    return poses[0], _model_choice(op, getattr(op, "plain_shapes", False), shape, target, fixed)
+    return poses[0], _model_choice(op, getattr(op, "plain_shapes", False), shape, targets[0], fixed)
 
 
 def _blank_spec(op: str, settings: Any) -> Spec:

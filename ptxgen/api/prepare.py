@@ -15,7 +15,7 @@ from ptxgen.api.views import View, packed, row_major
 from ptxgen.dtypes import DTYPES, tf32
 from ptxgen.emulator.device import DEFAULT_SMS
 from ptxgen.errors import InputError
-from ptxgen.ptx.targets import DEFAULT_TARGET, TARGETS, target_for
+from ptxgen.ptx.targets import DEFAULT_TARGET, TARGETS, Target, target_for
 from ptxgen.verify.selection import emulated_seconds
 
 # Takes the caller's `out`, every address, the scalars and a stream. Gives the result.
@@ -51,8 +51,9 @@ def _job(poses: Sequence[Work], setting: Setting) -> tuple[Work, list[Step]]:
     if isinstance(first := poses[0], Elementwise):
         return first, elementwise_steps(first, chosen or DEFAULT_TARGET)
     target = chosen or (TARGETS["sm_90a"] if first.op.a_dtype.bits == 8 else DEFAULT_TARGET)  # only it has FP8
+    targets = [target, *(_alike(gpu.capability) if gpu and not setting.target else ())]
     problems = [each for each in poses if isinstance(each, Problem)]
-    problem, candidate = pick(problems, setting.kernel, target, setting.results, gpu.name if gpu else None)
+    problem, candidate = pick(problems, setting.kernel, targets, setting.results, gpu.name if gpu else None)
     seconds = emulated_seconds(problem.op, candidate.outline(), problem.shape) if setting.fell_back else 0
     if seconds > _LONGEST_FALLBACK:
         raise InputError(
@@ -60,6 +61,11 @@ def _job(poses: Sequence[Work], setting: Setting) -> tuple[Work, list[Step]]:
             "to wait for it, give device='emulator'"
         )
     return problem, steps_of(problem, candidate, gpu.sms if gpu else DEFAULT_SMS)
+
+
+def _alike(capability: tuple[int, int]) -> list[Target]:
+    """From sm_100 on, every target has the same kernels, so a winner for any that the GPU runs is as good."""
+    return [each for each in reversed(TARGETS.values()) if each.capability >= (10, 0) and each.runs_on(capability)]
 
 
 def _device(arrays: dict[str, Description]) -> int:

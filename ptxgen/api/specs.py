@@ -42,6 +42,7 @@ def verify_kernel(
     effort: float = 4.0,
     seed: int = 0,
     save: Folder | None = None,
+    force: bool = False,
 ) -> "Verification":
     """As `ptxgen verify`. A wrong kernel raises nothing: look at `ok`."""
     from ptxgen.devices import Devices
@@ -51,7 +52,7 @@ def verify_kernel(
     with Devices(device) as devices:
         chosen, _ = devices.pick(kernel.plan.target, kernel.plan.shared)
         return verify_emitted(
-            kernel, chosen, number("effort", effort), _seed(seed), None if save is None else Path(save)
+            kernel, chosen, number("effort", effort), _seed(seed), None if save is None else Path(save), force=force
         )
 
 
@@ -101,6 +102,7 @@ def tune_kernel(
     fresh: bool = False,
     time_limit: float = 60.0,
     ray: str | None = None,
+    force: bool = False,
 ) -> "Tuning":
     """As `ptxgen tune`. It starts processes, so a script must call it under `if __name__ == "__main__"`."""
     from ptxgen.api.dispatch import clear_cache
@@ -116,7 +118,9 @@ def tune_kernel(
         crew, description = fleet.pick(wanted or loaded.target or DEFAULT_TARGET)
         for line in (*fleet.notes, f"{loaded.name}: tuning on {description}"):
             say_once(line)
-        tuning = tune_spec(loaded, crew, Path(results), wanted, limits, seed, strategy=strategy, fresh=fresh)
+        tuning = tune_spec(
+            loaded, crew, Path(results), wanted, limits, seed, strategy=strategy, fresh=fresh, force=force
+        )
     clear_cache()
     if tuning.stopped:
         raise DeviceError(tuning.stopped)

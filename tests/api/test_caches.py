@@ -3,13 +3,17 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 import ptxgen
 from ptxgen.api import disk, dispatch, kernels
+from ptxgen.api.prepare import _alike
 from ptxgen.builder import Builder
+from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ptx.targets import target_for
 from ptxgen.spec.emit import full_spec
 from ptxgen.spec.winners import winner_name
 from tests.api.support import assert_close, blocks, dequantized, product, routed, values
@@ -157,3 +161,10 @@ def test_the_cache_keeps_what_was_used_last_within_its_limit_and_deletes_nothing
         disk.remembered((key,), lambda key=key: made.append(key) or bytes(60_000))
         assert sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
     assert (made, (folder / "notes.txt").read_text(), len(list(folder.iterdir())) > 12) == ([*range(40)], "mine", True)
+
+
+def test_a_gpu_with_a_target_of_its_own_still_finds_a_winner_for_an_older_one(tmp_path):
+    store(tmp_path, "measured-B300", shape={"m": 33, "n": 24, "k": 40}, target="sm_100")
+    problem = SimpleNamespace(op=Gemm().suited_to([shape := GemmShape(33, 24, 40)]), shape=shape)
+    _, candidate = kernels.pick([problem], None, [target_for((10, 3)), *_alike((10, 3))], tmp_path, "B300")
+    assert (candidate.target.name, candidate.config.tile, _alike((9, 0))) == ("sm_100", (96, 32, 32), [])
