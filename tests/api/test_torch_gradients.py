@@ -8,7 +8,9 @@ import pytest
 import ptxgen
 from ptxgen.ops.gemm import ACTIVATIONS
 from tests.api.support import blocks, values
-from tests.api.test_torch import assert_near, put, torch  # noqa: F401 (put is a fixture)
+
+torch = pytest.importorskip("torch", reason="`make test-torch` runs these")
+from tests.api.test_torch import assert_near, put  # noqa: E402, F401 (put is a fixture)
 
 # ruff: noqa: F811
 F, forward_ad = torch.nn.functional, torch.autograd.forward_ad
