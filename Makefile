@@ -4,6 +4,7 @@ VENV ?= .venv
 SPEC ?= configs/gemm.yaml
 OUT ?= build/gpu-check
 MINUTES ?= 8
+BASE ?= HEAD
 
 BIN := $(VENV)/bin
 # The oldest cuda-bindings that ptxgen supports, which PyTorch's CUDA 12 builds pin, for the host tests.
@@ -11,7 +12,7 @@ OLD_BINDINGS := $(VENV)/cuda-bindings-12.9
 # Apart from the other tools, since on Linux it can bring gigabytes of CUDA libraries, and releases of its own of theirs.
 TORCH := $(VENV)/torch-2.13
 
-.PHONY: setup demo test test-torch lint wheel-check benchmark gpu-kit gpu-check clean
+.PHONY: setup demo test test-torch lint wheel-check benchmark ptx-diff gpu-kit gpu-check clean
 
 demo: $(VENV)/.ptxgen
 	$(BIN)/ptxgen emit $(SPEC) -o build/$(basename $(notdir $(SPEC))).ptx
@@ -42,9 +43,13 @@ wheel-check: $(VENV)/.dev
 
 benchmark: $(VENV)/.torch
 	$(BIN)/python -m compileall -q ptxgen
-	$(BIN)/python -m benchmarks.no_gpu results/no-gpu.md
+	$(BIN)/python -m cpu_benchmarks.no_gpu results/no-gpu.md
 	$(BIN)/ptxgen inspect configs -o results/inspect.md >/dev/null
-	PYTHONPATH=$(abspath $(TORCH)) $(BIN)/python -m benchmarks.host_cost >results/host-cost.md
+	PYTHONPATH=$(abspath $(TORCH)) $(BIN)/python -m cpu_benchmarks.host_cost >results/host-cost.md
+
+# Whether the working tree emits the PTX that the commit BASE does.
+ptx-diff: $(VENV)/.dev
+	$(BIN)/python -m ptx_diff $(BASE) $(ARGS)
 
 gpu-kit:
 	$(PYTHON) -m gpucheck prepare $(ARGS)
