@@ -22,18 +22,18 @@ from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
 from gpucheck.turns import interleaved
 from ptxgen.bench.machine import Machine
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
+from ptxgen.common.files import file_stem
+from ptxgen.common.workers import JobError
 from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.modules import Assembled, assemble_for
 from ptxgen.dtypes import DTYPES
 from ptxgen.emulator import Emulator
 from ptxgen.errors import KernelFault, ToolError
-from ptxgen.files import file_stem
-from ptxgen.launchfile import load_launch_file
 from ptxgen.plan.arrays import Array, array_dtype
 from ptxgen.plan.device import Device
-from ptxgen.verify.problem import scaled_error
-from ptxgen.workers import JobError
+from ptxgen.verify.launchfile import load_launch_file
+from ptxgen.verify.problem import Problem, scaled_error
 
 _CORPUS = "corpus "
 _PATIENCE = 2  # times a kernel's time limit, since a task has many cases
@@ -129,9 +129,11 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _run_on_gpu(run: Callable[[Device], Result], ptx: str, assembled: Assembled | None, track: Track) -> Result:
-    track.gpu.modules.load(ptx, assembled)
-    return run(track.gpu)
+def _run_on_gpu(
+    run: Callable[[Device], Result], ptx: str, assembled: Assembled | None, bench_worker: BenchWorker
+) -> Result:
+    bench_worker.gpu.modules.load(ptx, assembled)
+    return run(bench_worker.gpu)
 
 
 def _no_corpus(machine: Machine) -> str:
@@ -148,7 +150,7 @@ def _emulate_subject(subject: coverage.Subject, machine: Machine) -> Emulated:
 def _run_subject(built: coverage.Built, device: Device) -> Result:
     result = Result()
     for index, case in enumerate(built.cases):
-        problem = case.problem()
+        problem = Problem.of(case)
         with problem.operands(device) as operands:
             outcome = operands.run(built.kernel.plan, built.kernel.ptx)
         result.outputs.update({f"{index}-{name}": output for name, output in outcome.outputs.items()})

@@ -8,22 +8,25 @@ from functools import cache, partial
 from typing import Any
 
 from gpucheck.features import Feature, features_of, labels_of, worth_covering
-from gpucheck.problems import PROBLEMS
 from gpucheck.session import Session
 from gpucheck.turns import interleaved
 from ptxgen.bench.kernel import Kernel
+from ptxgen.common.workers import Pool
 from ptxgen.errors import ConfigError
-from ptxgen.kernels import Candidate, candidates, choose, families_of
-from ptxgen.kernels.choice import mean_log_estimate
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Candidate, Case, Op, Shape
+from ptxgen.opdef.choice import candidates, choose, mean_log_estimate
+from ptxgen.opdef.registry import built_in_ops, definition_of, families_of
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.emit import emit, full_spec
-from ptxgen.spec.ops import OPS
-from ptxgen.verify import Case, awkward_cases
-from ptxgen.workers import Pool
+from ptxgen.verify import edge_cases
 
+PROBLEMS: dict[str, tuple[Op, Shape]] = {
+    name: problem
+    for each in map(definition_of, built_in_ops())
+    for name, problem in (each.part(each.hardware_problems) or {}).items()
+}
 # Each op with each of its families. Every op has a turn before any has a second.
-FAMILIES = interleaved([(op, family) for family in families_of(op)] for op in OPS)
+FAMILIES = interleaved([(op, family) for family in families_of(op)] for op in built_in_ops())
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def building(session: Session, chosen: Iterable[Subject]) -> Iterator[dict[str, 
 
 def build(subject: Subject, capability: tuple[int, int]) -> Built:
     name, candidate, shapes = subject.name, subject.candidate, [subject.shape]
-    emitted, cases = emit(name, candidate, shapes), awkward_cases(candidate.op, candidate.outline(), far=False)
+    emitted, cases = emit(name, candidate, shapes), edge_cases(candidate, far=False)
     return Built(full_spec(name, candidate, shapes), Kernel.of(emitted.plan, emitted.ptx, capability), cases)
 
 

@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ptxgen.dtypes import DType
-from ptxgen.kernels import Candidate
-from ptxgen.kernels.family import setting_text
+from ptxgen.opdef import Candidate
+from ptxgen.opdef.family import setting_text
 
 _FEW = 4  # values of a number, up to which each counts. Of more, the least and the greatest do
 

@@ -17,11 +17,11 @@ from gpucheck.features import labels_of
 from gpucheck.hangs import Hangs, evidence, known_hangs
 from gpucheck.options import Options
 from gpucheck.session import Session
+from ptxgen.common.workers import JobError, Worker, report
 from ptxgen.cuda import CudaDevice
 from ptxgen.errors import InputError, KernelFault
-from ptxgen.kernels import Candidate
+from ptxgen.opdef import Candidate
 from ptxgen.plan import Plan
-from ptxgen.workers import JobError, Worker, report
 
 _MOST_PROCESSES = 14
 _PATIENCE, _COLLECTING = 10, 120.0  # times a kernel's time limit, for each kernel of a test; seconds

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpucheck.features import family_label, labels_of
 from gpucheck.session import Session
-from ptxgen.kernels import Candidate
+from ptxgen.opdef import Candidate
 
 _ENOUGH = 2  # hangs, to suspect what they have in common
 _ENDED = ("passed", "failed", "verified", "wrong")

@@ -7,7 +7,7 @@ from gpucheck.programs import run_programs
 from gpucheck.session import Session
 from gpucheck.summary import HOST_COST
 
-_NAME, _COMMAND = "python calls", (sys.executable, "-m", "benchmarks.host_cost")
+_NAME, _COMMAND = "python calls", (sys.executable, "-m", "cpu_benchmarks.host_cost")
 _MEASURED = "Measured on "  # with no GPU that PyTorch can use, the benchmark makes do with a driver that does nothing
 _PATIENCE = 24  # times a kernel's time limit
 

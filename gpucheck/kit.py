@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpucheck import ROOT
+from ptxgen.common.provenance import commit, source_hash
 from ptxgen.errors import InputError
-from ptxgen.provenance import commit, source_hash
 
 KIT_FORMAT = 1
 _LARGE = ("cuda-bindings", "ml-dtypes", "numpy")  # tens of megabytes, which a machine set up for CUDA usually has

@@ -10,13 +10,13 @@ from gpucheck import agreement, gpu_tests, host, probes, sanitizer, smoke, speed
 from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import STEPS, Options
 from gpucheck.session import ARCHIVE, SUMMARY, Session
-from ptxgen.bench import SUITES, Bench, suite_of_spec
+from ptxgen.bench import Bench, all_suites, suite_of_spec
 from ptxgen.bench.tables import conditions
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.cli.display import print_table
+from ptxgen.common.workers import OutOfTime, Pool, StartError, Worker
 from ptxgen.errors import DeviceError, InputError
 from ptxgen.spec import load_specs
-from ptxgen.workers import OutOfTime, Pool, StartError, Worker
 
 _ACTIONS: dict[str, Callable[[Session], None]] = {
     "smoke": smoke.smoke,
@@ -44,7 +44,7 @@ def run(options: Options, started: float, scratch: Path) -> int:
     for path in (path for path in options.tests if not path.exists()):
         raise InputError(f"{path}: there are no tests there")
 
-    with Worker(Track, Track.check) as worker, Pool(deadline=end + _GRACE) as pool:
+    with Worker(BenchWorker, BenchWorker.check) as worker, Pool(deadline=end + _GRACE) as pool:
         try:
             bench = Bench(worker, pool, scratch / "results")
         except StartError as error:
@@ -52,7 +52,7 @@ def run(options: Options, started: float, scratch: Path) -> int:
         worker.deadline, provenance = end + _GRACE, bench.machine.provenance()
         if archive and earlier:
             archive.check_resumable(earlier, provenance)
-        suites = [suite_of_spec(spec, bench.machine) for spec in specs] or list(SUITES.values())
+        suites = [suite_of_spec(spec, bench.machine) for spec in specs] or list(all_suites().values())
         session = Session(options, archive or Archive(provenance), worker, pool, bench, suites)
         session.restore_trials()
         session.save()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ptxgen.cuda import CudaDevice
 from ptxgen.errors import PtxgenError
+from ptxgen.verify.problem import Problem
 
 ALL_RIGHT = "every case was right"
 
@@ -17,7 +18,7 @@ def main(path: Path) -> int:
         with CudaDevice(guard=0) as gpu:  # a guard would hide from the tool what is read just outside a buffer
             gpu.modules.load(kernel.ptx, kernel.assembled)
             for case in built.cases:
-                if problems := case.problem().check(gpu, kernel.plan, kernel.ptx).problems:
+                if problems := Problem.of(case).check(gpu, kernel.plan, kernel.ptx).problems:
                     print(f"on {case.shape}: {problems[0]}")
                     return 1
     except PtxgenError as error:

@@ -1,4 +1,4 @@
-"""NVIDIA's compute-sanitizer on kernels with every feature of every family, on the awkward shapes."""
+"""NVIDIA's compute-sanitizer on kernels with every feature of every family, on the edge cases."""
 
 import pickle
 import re
@@ -15,7 +15,7 @@ from gpucheck.hangs import known_hangs
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
 from gpucheck.session import Session
-from ptxgen.files import file_stem, last_line
+from ptxgen.common.files import file_stem, last_line
 from ptxgen.ptx.tools import find_tool
 
 # Each with what a kernel must have for it to apply. Every status of the driver is checked anyway,

@@ -14,11 +14,11 @@ from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import Options
 from gpucheck.summary import markdown_summary
 from ptxgen.bench import Bench, Suite
-from ptxgen.bench.track import Track
-from ptxgen.files import last_line, printable
-from ptxgen.output import opens_with, write_files
+from ptxgen.bench.worker import BenchWorker
+from ptxgen.common.files import last_line, printable
+from ptxgen.common.output import opens_with, write_files
+from ptxgen.common.workers import JobError, Pool, Worker
 from ptxgen.spec.history import place_name
-from ptxgen.workers import JobError, Pool, Worker
 
 ARCHIVE, SUMMARY = "gpu-check.zip", "summary.md"
 _LONGEST_CAUSE = 4000
@@ -29,7 +29,7 @@ _IS_OWN = opens_with(r"# gpu-check\n\nAll is measured on ", r"(?s)PK.{1,30}run\.
 class Session:
     options: Options
     archive: Archive
-    worker: Worker[Track]
+    worker: Worker[BenchWorker]
     pool: Pool
     bench: Bench
     suites: Sequence[Suite]

@@ -1,4 +1,4 @@
-"""The first thing to do with the kernels: see that each runs, and is right on the awkward shapes."""
+"""The first thing to do with the kernels: see that each runs, and is right on the edge cases."""
 
 from functools import partial
 from typing import Any
@@ -7,8 +7,9 @@ from gpucheck import coverage
 from gpucheck.coverage import Built, Subject
 from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
-from ptxgen.bench.track import Track
-from ptxgen.workers import JobError, report
+from ptxgen.bench.worker import BenchWorker
+from ptxgen.common.workers import JobError, report
+from ptxgen.verify.problem import Problem
 
 _MOST_HANGS = 4  # after which a suspect gets no more chances to clear itself
 
@@ -41,12 +42,12 @@ def _check(session: Session, subject: Subject, built: Built) -> None:
     )
 
 
-def _run_cases(built: Built, limit: float, track: Track) -> list[dict[str, Any]]:
+def _run_cases(built: Built, limit: float, bench_worker: BenchWorker) -> list[dict[str, Any]]:
     kernel, results = built.kernel, []
-    track.gpu.modules.load(kernel.ptx, kernel.assembled)
+    bench_worker.gpu.modules.load(kernel.ptx, kernel.assembled)
     for case in built.cases:
         report(str(case.shape), limit)
-        verdict = case.problem().check(track.gpu, kernel.plan, kernel.ptx)
+        verdict = Problem.of(case).check(bench_worker.gpu, kernel.plan, kernel.ptx)
         facts = {"max_error": verdict.max_error, "tolerance": verdict.tolerance, "problems": verdict.problems}
         results.append({"purpose": case.purpose, "shape": str(case.shape)} | facts)
     return results

@@ -10,13 +10,13 @@ from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
 from gpucheck.summary import bench_records
 from gpucheck.turns import interleaved
-from ptxgen.bench import Effort, Suite, ceilings, tables
-from ptxgen.bench.contest import Record
-from ptxgen.bench.gemm.triton_peer import TRITON
+from ptxgen.bench import Budget, Suite, ceilings, tables
+from ptxgen.bench.comparison import Record
 from ptxgen.bench.store import RECORDS, folder_name, suite_files
 from ptxgen.bench.suite import OURS, Workload
 from ptxgen.bench.workload import OpWorkload
-from ptxgen.kernels import choose
+from ptxgen.opdef.choice import choose
+from ptxgen.ops.gemm.bench.triton_peer import TRITON
 
 _FIRST_LOOK = 0.3  # of the final timing's length
 
@@ -25,20 +25,20 @@ def bench_defaults(session: Session) -> None:
     """The untuned kernels beside NVIDIA's libraries: the headline, before anything slow has had to work."""
     options = session.options
     suites = [replace(suite, peers=[peer for peer in suite.peers if peer is not TRITON]) for suite in session.suites]
-    effort = Effort(1, _FIRST_LOOK * options.seconds, options.time_limit)
-    _bench(session, [ceilings.ceilings(session.bench.machine), *suites], effort, "results/untuned")
+    budget = Budget(1, _FIRST_LOOK * options.seconds, options.time_limit)
+    _bench(session, [ceilings.ceilings(session.bench.machine), *suites], budget, "results/untuned")
 
 
 def bench_tuned(session: Session) -> None:
     options = session.options
-    _bench(session, session.suites, Effort(options.budget, options.seconds, options.time_limit), "results")
+    _bench(session, session.suites, Budget(options.budget, options.seconds, options.time_limit), "results")
 
 
-def _bench(session: Session, suites: Sequence[Suite], effort: Effort, results: str) -> None:
+def _bench(session: Session, suites: Sequence[Suite], budget: Budget, results: str) -> None:
     rows = dict(interleaved([(f"{suite.name} {each}", (suite, each)) for each in suite.workloads] for suite in suites))
     names = session.pending(rows)
     try:
-        with closing(session.bench.measure(_without_hangs(session, [rows[name] for name in names]), effort)) as records:
+        with closing(session.bench.measure(_without_hangs(session, [rows[name] for name in names]), budget)) as records:
             for name, record in zip(names, records, strict=True):
                 session.attach_trials()
                 session.record(name, *_verdict(record), record=record, **_evidence(session, rows[name][1], record))

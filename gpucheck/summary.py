@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import STEPS
 from ptxgen.bench import Suite, ceilings, tables
-from ptxgen.bench.contest import Record
-from ptxgen.files import last_line, markdown_text
+from ptxgen.bench.comparison import Record
+from ptxgen.common.files import last_line, markdown_text
 from ptxgen.tune.tables import markdown_rows
 
 HOST_COST, PROBES = "results/host-cost.md", "results/probes.md"

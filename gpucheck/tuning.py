@@ -1,22 +1,15 @@
 """`ptxgen tune` itself, briefly, on each family of each op. The suites are tuned in the step that benchmarks them."""
 
-from typing import Any
-
-from gpucheck.coverage import FAMILIES
+from gpucheck.coverage import FAMILIES, PROBLEMS
 from gpucheck.features import labels_of
 from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
-from ptxgen.documents import DocumentError
+from ptxgen.common.documents import DocumentError
 from ptxgen.spec import Spec, load_spec, load_specs
 from ptxgen.tune import Limits, tune_spec
-from ptxgen.tune.crew import Crew
-from ptxgen.tune.fleet import worker_on
+from ptxgen.tune.runners import worker_on
+from ptxgen.tune.worker_pool import WorkerPool
 
-_PROBLEMS: dict[str, dict[str, Any]] = {
-    "gemm": {"dtypes": "bf16", "shape": {"m": 1024, "n": 1024, "k": 1024}},
-    "grouped_gemm": {"dtypes": "bf16", "shape": {"m": 1024, "n": 512, "k": 512, "experts": 8}},
-    "q4k_gemv": {"dtypes": "f16", "shape": {"m": 4, "n": 1024, "k": 2048}},
-}
 _TRIALS, _MOST_LOST = 4, 2
 
 
@@ -29,22 +22,25 @@ def tune(session: Session) -> None:
         for name in session.pending(by_name):
             if not session.has_time:
                 break
-            _tune(session, by_name[name], Crew(session.bench.station, [worker], session.pool))
+            _tune(session, by_name[name], WorkerPool(session.bench.device_info, [worker], session.pool))
 
 
 def spec_for(op: str, family: str) -> Spec:
-    return load_spec({"name": f"tune-{op}-{family}", "op": op, **_PROBLEMS[op], "kernel": {"family": family}})
+    """On the op's problem that is named for this, whose reference NumPy computes in a moment."""
+    problem, shape = PROBLEMS[f"{op} tuning"]
+    keys = {"name": f"tune-{op}-{family}", "op": op, "shape": shape.to_dict(), **problem.spec_keys()}
+    return load_spec(keys | {"kernel": {"family": family}})
 
 
-def _tune(session: Session, spec: Spec, crew: Crew) -> None:
+def _tune(session: Session, spec: Spec, pool: WorkerPool) -> None:
     options, hangs = session.options, known_hangs(session)
     limits = Limits(min(options.budget, _TRIALS), None, options.time_limit, _MOST_LOST, hangs.spares)
     try:
-        space = spec.search_space(spec.shapes[0], spec.target or crew.target)
+        space = spec.search_space(spec.shapes[0], spec.target or pool.target)
         if not any(map(hangs.spares, space)):
             session.record(spec.name, "skipped", hangs.reason(space[0]))
             return
-        tuning = tune_spec(spec, crew, session.bench.results, limits=limits, fresh=True)
+        tuning = tune_spec(spec, pool, session.bench.results, limits=limits, fresh=True)
     except DocumentError as error:  # the family is not for this GPU
         session.record(spec.name, "skipped", error.mistakes[0].message)
         return

@@ -4,11 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ptxgen.api.calls import grouped_matmul, matmul, q4k_matvec
+    from ptxgen.api.any_op import call
     from ptxgen.api.dispatch import clear_cache
     from ptxgen.api.libraries.device_array import DeviceArray
     from ptxgen.api.specs import emit_kernel, export_kernel, lint_kernel, lint_ptx, tune_kernel, verify_kernel
     from ptxgen.errors import DeviceError, InputError, PtxgenError
+    from ptxgen.ops.gemm.call import matmul
+    from ptxgen.ops.grouped_gemm.call import grouped_matmul
+    from ptxgen.ops.q4k_gemv.call import q4k_matvec
     from ptxgen.spec import load_spec
 
 __version__ = "0.1.0"
@@ -17,6 +20,7 @@ __all__ = [
     "DeviceError",
     "InputError",
     "PtxgenError",
+    "call",
     "clear_cache",
     "emit_kernel",
     "export_kernel",
@@ -31,7 +35,7 @@ __all__ = [
 ]
 
 # The lightest first. Each is imported when a name is first asked for, so that the command line starts without NumPy.
-_HOMES = ("errors", "spec", "api.specs", "api.calls", "api.dispatch", "api.libraries.device_array")
+_HOMES = ("errors", "spec", "api.specs", "api.any_op", "api.dispatch", "api.libraries.device_array")
 
 if not TYPE_CHECKING:  # where it would make any misspelt name look right
 
@@ -39,6 +43,12 @@ if not TYPE_CHECKING:  # where it would make any misspelt name look right
         for home in _HOMES if name in __all__ else ():
             if found := getattr(import_module(f"{__name__}.{home}"), name, None):
                 return globals().setdefault(name, found)
+        if name in __all__:  # one of an op's own functions
+            from ptxgen.opdef.registry import built_in_ops, definition_of
+
+            for definition in map(definition_of, built_in_ops()):
+                if name in (calls := definition.calls or {}):
+                    return globals().setdefault(name, definition.part(calls[name]))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

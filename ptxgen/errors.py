@@ -32,6 +32,10 @@ class PtxError(InputError):
         self.cause, self.line = message, line
 
 
+class PluginError(InputError):
+    """A mistake in a user's op."""
+
+
 class LaunchError(InputError):
     """Sizes, pointers or a grid that a kernel or a device does not accept."""
 

@@ -6,8 +6,8 @@ import sys
 import threading
 from functools import partial
 
+from ptxgen.common.workers import Worker, report
 from ptxgen.errors import ConfigError, DeviceError, KernelFault
-from ptxgen.workers import Worker, report
 
 
 def check(state):

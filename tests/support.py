@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 from ptxgen.cli import app
 from ptxgen.cuda import CudaDevice
 from ptxgen.dtypes import DTYPES
-from ptxgen.kernels import choose
-from ptxgen.launchfile import load_launch_file
-from ptxgen.ops import GemmShape
+from ptxgen.opdef.choice import choose
+from ptxgen.ops.gemm.op import GemmShape
 from ptxgen.plan.arrays import array_dtype
 from ptxgen.ptx.targets import get_target
-from ptxgen.verify import Problem, awkward_cases
+from ptxgen.verify import Problem, edge_cases
+from ptxgen.verify.launchfile import load_launch_file
 from ptxgen.verify.problem import scaled_error
 
 ROOT = Path(__file__).parent.parent
@@ -88,10 +88,10 @@ def assert_right(device, candidate, shape, op=None, plan=None, sms=None, ptx=Non
     assert verdict.ok, f"{candidate} on {shape}: {verdict.problems}"
 
 
-def assert_right_on_awkward_shapes(device, candidate):
+def assert_right_on_edge_cases(device, candidate):
     plan = candidate.plan()
     ptx = plan.ptx()
-    for case in awkward_cases(candidate.op, candidate.outline(), far=device.name == "emulator"):
+    for case in edge_cases(candidate, far=device.name == "emulator"):
         assert_right(device, candidate, case.shape, case.op, plan, case.sms, ptx)
 
 

@@ -9,8 +9,8 @@ from operator import methodcaller
 
 import pytest
 
+from ptxgen.common.workers import JobError, OutOfTime, Pool, StartError, Worker
 from ptxgen.errors import ConfigError
-from ptxgen.workers import JobError, OutOfTime, Pool, StartError, Worker
 from tests import jobs
 from tests.support import ROOT
 
@@ -46,7 +46,9 @@ def test_a_hung_job_is_ended_and_its_reports_arrive():
 
 
 def test_a_script_that_its_worker_cannot_import_is_told_why(tmp_path):
-    (script := tmp_path / "unguarded.py").write_text("from ptxgen.workers import Worker\nWorker(list).call(len, 60)")
+    (script := tmp_path / "unguarded.py").write_text(
+        "from ptxgen.common.workers import Worker\nWorker(list).call(len, 60)"
+    )
     done = subprocess.run([sys.executable, script], env={"PYTHONPATH": ROOT}, capture_output=True, text=True)
     assert done.stderr.endswith('under if __name__ == "__main__"\n')
 

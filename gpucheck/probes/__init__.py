@@ -10,10 +10,10 @@ from gpucheck.hangs import hangs
 from gpucheck.probes import clusters, findings, pairs, rates, tensor_cores
 from gpucheck.probes.probe import Probe
 from gpucheck.session import Session
-from ptxgen.bench import Effort
-from ptxgen.bench.contest import Record
+from ptxgen.bench import Budget
+from ptxgen.bench.comparison import Record
+from ptxgen.common.workers import JobError
 from ptxgen.errors import Unavailable
-from ptxgen.workers import JobError
 
 FINDINGS = "results/probes.md"
 _KINDS: list[dict[str, Any]] = [rates.PROBES, tensor_cores.PROBES, clusters.PROBES]
@@ -33,9 +33,9 @@ def measure(session: Session) -> None:
     length = min(1.0, options.seconds)
     builds = {n: session.pool.submit(partial(_PROBES[n].build, machine, length)) for n in names if n in _PROBES}
     rows = [(paired[name].suite, paired[name].workload) for name in names if name in paired]
-    effort = Effort(1, _PAIR_SHARE * options.seconds, options.time_limit)
+    budget = Budget(1, _PAIR_SHARE * options.seconds, options.time_limit)
     try:
-        with closing(session.bench.measure(rows, effort)) as records:
+        with closing(session.bench.measure(rows, budget)) as records:
             for name in names:
                 if not session.has_time:
                     break

@@ -12,8 +12,8 @@ from gpucheck.probes.timed_loop import Microbenchmark, TimedLoop
 from ptxgen.bench.machine import Machine
 from ptxgen.builder import Value, tma, warp, warpgroup
 from ptxgen.dtypes import DType, b32, bf16, f32, pred, s32, u32
-from ptxgen.kernels.parts.cost import SHARED_RATE
-from ptxgen.kernels.wgmma.cost import DRAIN
+from ptxgen.kernels.cost import SHARED_RATE
+from ptxgen.ops.gemm.kernels.wgmma.cost import DRAIN
 from ptxgen.plan import Tensor
 from ptxgen.plan.arrays import array_dtype
 

@@ -8,12 +8,12 @@ import numpy as np
 from gpucheck.probes.probe import Answer, Probe, need
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.builder import Builder, cluster
 from ptxgen.dtypes import bf16, s32, u32
-from ptxgen.kernels.choice import first_candidate
-from ptxgen.kernels.parts.persistent import clusters_at_once
-from ptxgen.ops import Gemm
+from ptxgen.opdef.choice import first_candidate
+from ptxgen.ops.gemm.kernels.parts.persistent import clusters_at_once
+from ptxgen.ops.gemm.op import Gemm
 from ptxgen.plan import Launch, Plan, Tensor, ceil_div
 from ptxgen.plan.operands import Operands
 from ptxgen.ptx.targets import MAX_CLUSTER
@@ -61,8 +61,8 @@ def _observer(like: Launch, size: int, clusters: int, stay: int) -> Plan:
     return Plan(b.launch(clusters * size))
 
 
-def run(census: Census, track: Track) -> Answer:
-    gpu, size, gemm, observer = track.gpu, census.size, census.gemm, census.observer
+def run(census: Census, bench_worker: BenchWorker) -> Answer:
+    gpu, size, gemm, observer = bench_worker.gpu, census.size, census.gemm, census.observer
     launch = gemm.plan.launches[-1]
     with Operands(gpu, observer.plan.tensors.values(), {}, {"running": np.zeros(1, np.int32)}) as operands:
         gpu.modules.load(observer.ptx, observer.assembled)

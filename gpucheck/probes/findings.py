@@ -7,8 +7,8 @@ from gpucheck.archive import Archive
 from gpucheck.probes.pairs import LAUNCH
 from ptxgen.bench.suite import OURS
 from ptxgen.bench.tables import conditions
-from ptxgen.files import last_line, markdown_text
-from ptxgen.kernels.gpus import Gpu
+from ptxgen.common.files import last_line, markdown_text
+from ptxgen.opdef.gpus import Gpu
 from ptxgen.tune.tables import markdown_rows
 
 Task: TypeAlias = Mapping[str, Any]

@@ -18,7 +18,7 @@ from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.timing import Launcher
 from ptxgen.dtypes import u32
 from ptxgen.errors import Unavailable
-from ptxgen.kernels.parts import cost
+from ptxgen.kernels import cost
 from ptxgen.plan import Plan, Tensor
 from ptxgen.verify import Verdict
 

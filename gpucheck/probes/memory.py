@@ -13,9 +13,9 @@ from ptxgen.bench.machine import Machine
 from ptxgen.builder import Mbarrier, Value, tma, warp
 from ptxgen.builder.mbarrier import fence_initialization
 from ptxgen.dtypes import u32
-from ptxgen.kernels.parts import cost
-from ptxgen.kernels.q4k_gemv.cost import L2_LATENCY
-from ptxgen.kernels.wgmma import cost as wgmma_cost
+from ptxgen.kernels import cost
+from ptxgen.ops.gemm.kernels.wgmma import cost as wgmma_cost
+from ptxgen.ops.q4k_gemv.kernels.cost import L2_LATENCY
 from ptxgen.plan import Tensor
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.tensor_map import Boxes

@@ -8,17 +8,17 @@ from gpucheck.probes import launches
 from gpucheck.probes.edits import Edit, l2_prefetch, proxy_fence
 from gpucheck.probes.sides import Side
 from gpucheck.turns import interleaved
-from ptxgen.bench.contest import Record
-from ptxgen.bench.gemm.workload import GemmWorkload
-from ptxgen.bench.grouped_gemm.workload import GroupedWorkload
+from ptxgen.bench.comparison import Record
 from ptxgen.bench.machine import Machine
-from ptxgen.bench.q4k_gemv.workload import Q4kWorkload
 from ptxgen.bench.suite import OURS, Peer, Suite, Workload
 from ptxgen.bench.workload import OpWorkload
 from ptxgen.dtypes import DType, bf16, f16, f32
-from ptxgen.ops import Gemm, GemmShape
-from ptxgen.ops.grouped_gemm import GroupedGemm, GroupedShape
-from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
+from ptxgen.ops.gemm.bench.workload import GemmWorkload
+from ptxgen.ops.gemm.op import Gemm, GemmShape
+from ptxgen.ops.grouped_gemm.bench.workload import GroupedWorkload
+from ptxgen.ops.grouped_gemm.op import GroupedGemm, GroupedShape
+from ptxgen.ops.q4k_gemv.bench.workload import Q4kWorkload
+from ptxgen.ops.q4k_gemv.op import Q4kGemv, Q4kShape
 
 Problem: TypeAlias = OpWorkload[Any, Any]
 LAUNCH, UNFENCED = "launch", "without the fence"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from ptxgen.bench.machine import Machine
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.errors import Unavailable
 
 Built = TypeVar("Built")
@@ -23,7 +23,7 @@ class Probe(Generic[Built]):
     """`build` takes the machine and the share of the full length to run for. It may raise Unavailable."""
 
     build: Callable[[Machine, float], Built]
-    run: Callable[[Built, Track], Answer]
+    run: Callable[[Built, BenchWorker], Answer]
 
 
 def need(machine: Machine, feature: str) -> None:

@@ -8,8 +8,8 @@ from ptxgen.bench.machine import Machine
 from ptxgen.builder import Mbarrier, Pointer, Value, cluster, warp
 from ptxgen.builder.mbarrier import fence_initialization
 from ptxgen.dtypes import f32, u32
-from ptxgen.kernels.parts import cost
-from ptxgen.kernels.wgmma import cost as wgmma_cost
+from ptxgen.kernels import cost
+from ptxgen.ops.gemm.kernels.wgmma import cost as wgmma_cost
 from ptxgen.plan import Tensor
 
 _THREADS, _UNROLL, _VECTOR = 256, 8, 4

@@ -14,9 +14,10 @@ from ptxgen.bench.suite import Contender, Variant
 from ptxgen.bench.workload import OpWorkload
 from ptxgen.cuda.timing import Launcher, plan_launcher
 from ptxgen.errors import ConfigError, Unavailable
-from ptxgen.kernels import Candidate, choose, families_of
-from ptxgen.kernels.parts.persistent import clusters_at_once
-from ptxgen.ops import Op
+from ptxgen.opdef import Candidate, Op
+from ptxgen.opdef.choice import choose
+from ptxgen.opdef.registry import families_of
+from ptxgen.ops.gemm.kernels.parts.persistent import clusters_at_once
 from ptxgen.plan.expr import SMS
 
 Grid = Literal["assumed", "driver", "every SM"]

@@ -15,7 +15,7 @@ from gpucheck.probes.special_values import CONTROL, Case, Format, cases
 from gpucheck.probes.swizzled_rows import ROW, chunk, descriptor
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.builder import Builder, Value, Var, tma, warp, warpgroup
 from ptxgen.dtypes import DType, b32, bf16, e4m3, e5m2, f16, f32, pred, tf32, u32
 from ptxgen.emulator import Emulator
@@ -122,8 +122,8 @@ def _vectors(listed: Sequence[Case], operands: Format, sums: Format) -> dict[str
     return {"a": a, "b": b, "c": np.array([case.c for case in listed], sums.storage)} | labels
 
 
-def run(recording: Recording, track: Track) -> Answer:
-    form, kernel, vectors, gpu = recording.form, recording.kernel, recording.vectors, track.gpu
+def run(recording: Recording, bench_worker: BenchWorker) -> Answer:
+    form, kernel, vectors, gpu = recording.form, recording.kernel, recording.vectors, bench_worker.gpu
     gpu.modules.load(kernel.ptx, kernel.assembled)
     d = dot_products(gpu, kernel.plan, kernel.ptx, vectors)
     labels = {"version": VERSION, "gpu": gpu.name, "target": kernel.plan.target.name, "instruction": form.opcode}

@@ -10,7 +10,7 @@ from gpucheck.probes.probe import Answer
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
 from ptxgen.bench.stage import Stage
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.builder import Builder, Value
 from ptxgen.cuda.timing import median_and_spread
 from ptxgen.dtypes import u32, u64
@@ -68,8 +68,8 @@ class TimedLoop:
         return [self.b.compute(u64, "mov.u64", register) for register in ("%globaltimer", "%clock64")]
 
 
-def run(benchmark: Microbenchmark, track: Track) -> Answer:
-    gpu, kernel, all_times = track.gpu, benchmark.kernel, []
+def run(benchmark: Microbenchmark, bench_worker: BenchWorker) -> Answer:
+    gpu, kernel, all_times = bench_worker.gpu, benchmark.kernel, []
     gpu.modules.load(kernel.ptx, kernel.assembled)
     with ExitStack() as cleanup:
         stage = Stage(gpu, kernel.plan.tensors.values(), {}, benchmark.patterns, cleanup)

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ptxgen.api.notes import say_once
+from ptxgen.common.output import opens_with, write_files
 from ptxgen.errors import InputError
-from ptxgen.output import opens_with, write_files
 
 CACHE_FORMAT = 1
 _DIGEST = hashlib.sha256().digest_size

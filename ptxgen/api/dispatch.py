@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ptxgen.api import kernels
-from ptxgen.api.how import How
 from ptxgen.api.libraries import library_of
 from ptxgen.api.libraries.base import Library, stream_handle
 from ptxgen.api.libraries.exchange import Exchange
+from ptxgen.api.options import CallOptions
 from ptxgen.api.prepare import Repeat, prepare
 from ptxgen.api.problem import Operation
 from ptxgen.errors import InputError
@@ -19,11 +19,12 @@ _preparing = threading.Lock()
 
 
 def run(
-    operation: Operation, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[float], how: How
+    operation: Operation, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[float], how: CallOptions
 ) -> Any:
     """`arrays` are in the order of the operation's names, with None for those that are absent."""
-    if arrays[0] is None or arrays[1] is None:
-        raise InputError(f"{operation.names[arrays[0] is not None]} must be an array, not None")
+    for index in range(operation.required):
+        if arrays[index] is None:
+            raise InputError(f"{operation.names[index]} must be an array, not None")
     library = library_of(tuple(map(type, arrays)))
     stream = None if (given := how.pop("stream", None)) is None else stream_handle(given)
     if type(library) is Exchange:
@@ -40,7 +41,7 @@ def _run(
     options: tuple[Any, ...],
     scalars: Sequence[float],
     stream: int | None,
-    how: How,
+    how: CallOptions,
 ) -> Any:
     facts: list[Hashable] = [operation, library, options, repr(how) if how else None]
     addresses = library.survey(arrays, facts)

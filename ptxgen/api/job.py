@@ -7,8 +7,8 @@ from ptxgen.api.kernels import Kernel, copy_kernel, elementwise_kernel, kernel_o
 from ptxgen.api.notes import log
 from ptxgen.api.problem import Copy, Elementwise, Problem, Work
 from ptxgen.dtypes import DTYPES
-from ptxgen.kernels import Candidate
 from ptxgen.kernels.copies import copy_form
+from ptxgen.opdef import Candidate
 from ptxgen.plan import Call
 from ptxgen.plan.expr import SMS, Sizes
 from ptxgen.ptx.targets import Target

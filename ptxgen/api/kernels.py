@@ -11,16 +11,18 @@ from typing import Any
 from ptxgen.api.disk import remembered
 from ptxgen.api.notes import say_once
 from ptxgen.api.problem import Problem
-from ptxgen.cuda.guest import Guest
+from ptxgen.common.documents import DocumentError
+from ptxgen.common.provenance import source_hash
+from ptxgen.cuda.borrowed_context import BorrowedContext
 from ptxgen.cuda.modules import Assembled, Module, assemble_for
-from ptxgen.documents import DocumentError
 from ptxgen.dtypes import DType
 from ptxgen.errors import InputError, ToolError
-from ptxgen.kernels import Candidate, choose, copies
-from ptxgen.ops import Shape
-from ptxgen.plan import Plan, ceil_div
+from ptxgen.kernels import copies
+from ptxgen.opdef import Candidate, Op, OpDef, Shape
+from ptxgen.opdef.choice import choose
+from ptxgen.opdef.registry import definition_of, plugin_source
+from ptxgen.plan import Plan
 from ptxgen.plan.manifest import launches_of, manifest
-from ptxgen.provenance import source_hash
 from ptxgen.ptx.targets import Target
 from ptxgen.ptx.tools import ptxas_version
 from ptxgen.spec import Spec, load_spec
@@ -47,43 +49,38 @@ def pick(
                 say_once(winner.reason)
                 return problem, winner.candidate
         say_once(f"{results} has no winner for some of the calls, so the cost model chose their kernels")
-    op: Any = poses[0].op
-    shape, fixed = replace(poses[0].shape, m=_bucket(poses[0].shape.m)), json.dumps(blank.kernel, sort_keys=True)
-    return poses[0], _model_choice(op, getattr(op, "plain_shapes", False), shape, targets[0], fixed)
+    fixed = json.dumps(blank.kernel, sort_keys=True)
+    return poses[0], _model_choice(poses[0].op, poses[0].shape.bucketed(), targets[0], fixed)
 
 
 def _blank_spec(op: str, settings: Any) -> Spec:
     """The spec reader checks the settings, so that they are spelt and refused as in a file."""
     try:
-        return _plain_spec(op) if settings is None else load_spec({"op": op, "kernel": settings})
+        return _plain_spec(definition_of(op)) if settings is None else load_spec({"op": op, "kernel": settings})
     except DocumentError as error:
         raise InputError("\n".join(each.message for each in error.mistakes)) from None
 
 
 @cache
-def _plain_spec(op: str) -> Spec:
-    return load_spec({"op": op})
-
-
-def _bucket(m: int) -> int:
-    """Choosing takes tens of milliseconds, and a server sees every m. Within these steps the tiles do not change."""
-    step = 1 if m <= 16 else 8 if m <= 256 else 64
-    return ceil_div(m, step) * step
+def _plain_spec(definition: OpDef) -> Spec:
+    return load_spec({"op": definition.name})
 
 
 @lru_cache(maxsize=4096)
-def _model_choice(op: Any, plain: bool, shape: Shape, target: Target, fixed: str) -> Candidate:
-    """`plain` is in the op, but is no part of its identity."""
-
+def _model_choice(op: Op, shape: Shape, target: Target, fixed: str) -> Candidate:
     def best() -> bytes:
         return json.dumps(choose(op, [shape], target, json.loads(fixed)).settings()).encode()
 
-    settings = remembered(("choice", source_hash(), op, plain, shape, target.name, fixed), best)
+    settings = (
+        best() if plugin_source(op) else remembered(("choice", source_hash(), op, shape, target.name, fixed), best)
+    )
     return choose(op, [shape], target, json.loads(settings))
 
 
 @cache
 def kernel_of(candidate: Candidate) -> Kernel:
+    if plugin_source(candidate.op):  # it may rest on any file. Its cubin is still cached, under the PTX itself
+        return Kernel((plan := candidate.plan()).without_code(), plan.ptx())
     return _generated((candidate.op, candidate.settings(), candidate.target.name), candidate.plan)
 
 
@@ -112,7 +109,7 @@ def _generated(key: tuple[object, ...], make: Callable[[], Plan]) -> Kernel:
     return Kernel(launches_of(stored["manifest"]), stored["ptx"])
 
 
-def module_on(gpu: Guest, ptx: str) -> Module:
+def module_on(gpu: BorrowedContext, ptx: str) -> Module:
     """With no ptxas the driver compiles the text, and keeps a cache of its own."""
     if gpu.has(ptx) or (version := ptxas_version()) is None:
         return gpu.module(ptx)

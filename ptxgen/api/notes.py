@@ -4,7 +4,7 @@ import logging
 import sys
 from functools import cache
 
-from ptxgen.files import printable
+from ptxgen.common.files import printable
 
 log = logging.getLogger("ptxgen")
 

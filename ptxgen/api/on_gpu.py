@@ -9,7 +9,7 @@ from ptxgen.api.kernels import module_on
 from ptxgen.api.libraries.base import Library
 from ptxgen.api.problem import Work
 from ptxgen.api.views import View
-from ptxgen.cuda.guest import Guest
+from ptxgen.cuda.borrowed_context import BorrowedContext
 from ptxgen.cuda.prepared import Prepared, Source
 
 
@@ -22,7 +22,7 @@ class GpuCall:
         views: Sequence[View | None],
         job: Callable[[bool], tuple[Work, list[Step]]],
         scalars: Sequence[str],
-        gpu: Guest,
+        gpu: BorrowedContext,
         aliased: bool = False,
     ) -> None:
         problem, self._steps = job(aliased)
@@ -62,7 +62,7 @@ class GpuCall:
         return self._through_workspace()
 
 
-def prepared(gpu: Guest, steps: Sequence[Step], addresses: Sequence[int], scalars: Sequence[str]) -> Prepared:
+def prepared(gpu: BorrowedContext, steps: Sequence[Step], addresses: Sequence[int], scalars: Sequence[str]) -> Prepared:
     sources = [
         Source(module_on(gpu, step.kernel.ptx), call, step.buffers, scalars)
         for step in steps

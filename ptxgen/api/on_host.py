@@ -11,7 +11,7 @@ from ptxgen.api.libraries.base import HOST, Description, Library
 from ptxgen.api.on_gpu import prepared
 from ptxgen.api.problem import Work
 from ptxgen.api.views import View
-from ptxgen.cuda.guest import Guest, Memory
+from ptxgen.cuda.borrowed_context import BorrowedContext, Memory
 from ptxgen.emulator import Emulator
 from ptxgen.errors import KernelFault
 from ptxgen.plan.arrays import Array
@@ -28,7 +28,7 @@ class HostCall:
         problem: Work,
         steps: Sequence[Step],
         scalars: Sequence[str],
-        gpu: Guest | None,
+        gpu: BorrowedContext | None,
     ) -> None:
         self._library, self._result = library, (result := problem.result)
         self._new_result = library.allocator(result.shape, result.dtype, HOST)
@@ -67,7 +67,7 @@ class HostCall:
                 raise KernelFault(f"the sanitizer stopped the kernel, which is a fault of ptxgen: {findings[0]}")
         return emulator.download(places[result], self._sizes[result])
 
-    def _on_gpu(self, gpu: Guest, images: dict[int, Array], scalars: Sequence[float]) -> Array:
+    def _on_gpu(self, gpu: BorrowedContext, images: dict[int, Array], scalars: Sequence[float]) -> Array:
         device, result = gpu.device, self._result.slot
         memory = [Memory(gpu, size) for size in self._sizes]
         places = [each.address for each in memory]

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from ptxgen.api.how import Setting, setting_of
 from ptxgen.api.job import Step, elementwise_steps, steps_of
 from ptxgen.api.kernels import pick
 from ptxgen.api.libraries.base import HOST, Description, Library
 from ptxgen.api.on_gpu import GpuCall
 from ptxgen.api.on_host import HostCall
+from ptxgen.api.options import Setting, setting_of
 from ptxgen.api.problem import Elementwise, Operation, Problem, Staging, Work
 from ptxgen.api.views import View, packed, row_major
 from ptxgen.dtypes import DTYPES, tf32
@@ -50,11 +50,11 @@ def _job(poses: Sequence[Work], setting: Setting) -> tuple[Work, list[Step]]:
     chosen = setting.target or (target_for(gpu.capability) if gpu else None)
     if isinstance(first := poses[0], Elementwise):
         return first, elementwise_steps(first, chosen or DEFAULT_TARGET)
-    target = chosen or (TARGETS["sm_90a"] if first.op.a_dtype.bits == 8 else DEFAULT_TARGET)  # only it has FP8
+    target = chosen or first.op.default_target
     targets = [target, *(_alike(gpu.capability) if gpu and not setting.target else ())]
     problems = [each for each in poses if isinstance(each, Problem)]
     problem, candidate = pick(problems, setting.kernel, targets, setting.results, gpu.name if gpu else None)
-    seconds = emulated_seconds(problem.op, candidate.outline(), problem.shape) if setting.fell_back else 0
+    seconds = emulated_seconds(candidate, problem.shape) if setting.fell_back else 0
     if seconds > _LONGEST_FALLBACK:
         raise InputError(
             f"there is no GPU for {problem.shape}, and the emulator would take about {seconds / 60:,.0f} minutes; "

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ptxgen.api.views import View, row_major
 from ptxgen.dtypes import DTYPES, DType
 from ptxgen.errors import InputError
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Op, Shape
 from ptxgen.plan import Plan, ceil_div
 from ptxgen.plan.device import BUFFER_ALIGNMENT
 from ptxgen.plan.tensor import WIDEST_ACCESS
@@ -153,6 +153,7 @@ class Operation:
     pose: "Pose"
     scalars: tuple[str, ...] = ()
     other_poses: tuple["Pose", ...] = ()
+    required: int = 2  # of the first names
 
 
 Pose: TypeAlias = Callable[..., Work]

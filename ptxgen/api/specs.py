@@ -15,7 +15,7 @@ from ptxgen.spec.winners import stored_choice
 
 if TYPE_CHECKING:
     from ptxgen.export import Export
-    from ptxgen.lint import Report, Source
+    from ptxgen.ptx.lint import Report, Source
     from ptxgen.tune import Tuning
     from ptxgen.verify.run import Verification
 
@@ -45,7 +45,7 @@ def verify_kernel(
     force: bool = False,
 ) -> "Verification":
     """As `ptxgen verify`. A wrong kernel raises nothing: look at `ok`."""
-    from ptxgen.devices import Devices
+    from ptxgen.verify.devices import Devices
     from ptxgen.verify.run import verify_emitted
 
     kernel = spec if isinstance(spec, Emitted) else emit_kernel(spec, target=target, results=results)
@@ -65,7 +65,7 @@ def lint_kernel(
     ignore: Iterable[str] = (),
 ) -> "Report":
     """As `ptxgen lint`, of what a spec emits."""
-    from ptxgen.lint import Source
+    from ptxgen.ptx.lint import Source
 
     loaded = _loaded(spec)
     return _lint(Source(loaded.path, emit_kernel(loaded, target=target).ptx), strict, select, ignore)
@@ -80,7 +80,7 @@ def lint_ptx(
     ignore: Iterable[str] = (),
 ) -> "Report":
     """As `ptxgen lint`, of PTX from any compiler: a file, or the text itself if it has more than one line."""
-    from ptxgen.lint import Source
+    from ptxgen.ptx.lint import Source
 
     arch = wanted.name if (wanted := _target(target)) else None
     is_text = isinstance(ptx, str) and "\n" in ptx
@@ -115,11 +115,11 @@ def tune_kernel(
     limits = Limits(whole_number("budget", budget), seconds, duration("time_limit", time_limit)).checked()
     strategy, seed = strategy_name(strategy), _seed(seed)
     with Fleet(device, ray) as fleet:
-        crew, description = fleet.pick(wanted or loaded.target or DEFAULT_TARGET)
+        pool, description = fleet.pick(wanted or loaded.target or DEFAULT_TARGET)
         for line in (*fleet.notes, f"{loaded.name}: tuning on {description}"):
             say_once(line)
         tuning = tune_spec(
-            loaded, crew, Path(results), wanted, limits, seed, strategy=strategy, fresh=fresh, force=force
+            loaded, pool, Path(results), wanted, limits, seed, strategy=strategy, fresh=fresh, force=force
         )
     clear_cache()
     if tuning.stopped:
@@ -149,7 +149,7 @@ def _seed(seed: int) -> int:
 
 
 def _lint(source: "Source", strict: bool, select: Iterable[str], ignore: Iterable[str]) -> "Report":
-    from ptxgen.lint import choose_rules, lint
+    from ptxgen.ptx.lint import choose_rules, lint
 
     return lint(
         [source],

@@ -9,17 +9,13 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ptxgen.api.torch_gradients import Matmul
+from ptxgen.api.torch_op import TORCH_OPS, Derivatives
 from ptxgen.errors import InputError, PtxgenError
-
-_REFUSALS = {
-    "matmul": "matmul on FP8 operands has no gradient",
-    "activation_backward": "matmul with an activation has no second derivative",
-}
 
 
 def refusal(name: str) -> PtxgenError:
-    return PtxgenError(_REFUSALS.get(name, f"{name} is for inference, and has no gradient"))
+    own = TORCH_OPS[name].refusal if name in TORCH_OPS else None
+    return PtxgenError(own or f"{name} is for inference, and has no gradient")
 
 
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
@@ -35,8 +31,8 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.op, *arguments = inputs
         if _rules(ctx.op, arguments):
-            ctx.save_for_backward(*arguments[:3])
-            ctx.settings, ctx.forms = arguments[3:], None
+            ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in arguments))
+            ctx.settings, ctx.forms = [None if isinstance(each, torch.Tensor) else each for each in arguments], None
         else:
             ctx.forms = [(each.shape, each.dtype) if isinstance(each, torch.Tensor) else None for each in arguments]
 
@@ -44,8 +40,11 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
         wanted = ctx.needs_input_grad[1:]
         if ctx.forms is None:
-            gradients = Matmul(apply, *ctx.saved_tensors, *ctx.settings).gradients(gradient, wanted)
-            return None, *gradients, *[None] * len(ctx.settings)
+            pairs = zip(ctx.saved_tensors, ctx.settings, strict=True)
+            rules = TORCH_OPS[ctx.op].derivatives(apply, *(other if saved is None else saved for saved, other in pairs))
+            assert rules
+            gradients = rules.gradients(gradient, wanted)
+            return None, *gradients, *[None] * (len(wanted) - len(gradients))
         # This op raises when it runs and not when it is traced, so a model that is only evaluated still compiles.
         return None, *(
             apply("no_gradient", gradient, *form, ctx.op) if needed else None
@@ -93,8 +92,8 @@ def _needs_gradient(arguments: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
 
 
-def _rules(name: str, arguments: Sequence[Any]) -> Matmul | None:
-    return rules if name == "matmul" and (rules := Matmul(_op, *arguments)).has_derivative() else None
+def _rules(name: str, arguments: Sequence[Any]) -> Derivatives | None:
+    return TORCH_OPS[name].derivatives(_op, *arguments) if name in TORCH_OPS else None
 
 
 def _unpacked(arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:

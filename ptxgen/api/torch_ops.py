@@ -8,39 +8,22 @@ import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import Any
 
 import torch
 
-from ptxgen.api.dispatch import run
-from ptxgen.api.how import How
+from ptxgen.api import any_op
 from ptxgen.api.libraries.base import stream_handle
 from ptxgen.api.libraries.pytorch import PyTorch
-from ptxgen.api.ops.activation_backward import ACTIVATION_BACKWARD
-from ptxgen.api.ops.gemm import MATMUL
-from ptxgen.api.ops.grouped_gemm import GROUPED_MATMUL
-from ptxgen.api.ops.q4k_gemv import Q4K_MATVEC
 from ptxgen.api.problem import result_dtype
 from ptxgen.api.torch_autograd import apply, autograd_kernel, autograd_kernel_into, refusal
-from ptxgen.dtypes import f32
+from ptxgen.api.torch_op import TORCH_OPS, TorchOp
+from ptxgen.dtypes import bf16, f16, f32
 from ptxgen.errors import InputError
-from ptxgen.ops.gemm import OUTPUT_DTYPES
+from ptxgen.opdef.registry import built_in_ops, definition_of
 
 _library = torch.library.Library("ptxgen", "DEF")
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-
-
-def matmul(
-    arrays: Sequence[Any],
-    activation: str | None,
-    alpha: float,
-    beta: float,
-    out_dtype: Any,
-    tf32: bool,
-    how: Mapping[str, Any],
-) -> Any:
-    return call("matmul", arrays, (activation, alpha, beta, tf32), out_dtype, how)
 
 
 def call(name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: Any, how: Mapping[str, Any]) -> Any:
@@ -54,12 +37,12 @@ def call(name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: An
         with PyTorch(torch).on_stream(stream, place.index) if place.type == "cuda" else nullcontext():
             return call(name, arrays, options, out_dtype, rest)
     *inputs, out = arrays
-    if name == "matmul" and out is None:
-        inputs[:3] = _autocast(inputs[:3])
+    if (count := TORCH_OPS[name].autocast) and out is None:
+        inputs[:count] = _autocast(inputs[:count])
     settings = (
         *options,
         None if out_dtype is None else _torch_dtype(out_dtype),
-        _as_text(_constant(how)) if how else "",
+        as_text(how) if how else "",
     )
     if out is not None:
         getattr(torch.ops.ptxgen, f"{name}_into")(*inputs, out, *settings)
@@ -68,7 +51,7 @@ def call(name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: An
 
 
 def _autocast(operands: list[Any]) -> list[Any]:
-    """a, b and the bias, as `F.linear` would take them. FP8 is narrower already."""
+    """As `F.linear` would take them. FP8 is narrower already."""
     kind = operands[0].device.type
     if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind) or operands[0].dtype not in _AUTOCAST_DTYPES:
         return operands
@@ -81,7 +64,11 @@ def _autocast(operands: list[Any]) -> list[Any]:
 
 @torch.compiler.assume_constant_result
 def _torch_dtype(out_dtype: Any) -> Any:
-    return getattr(torch, result_dtype(out_dtype, None, f32, OUTPUT_DTYPES).array_name)
+    return getattr(torch, result_dtype(out_dtype, None, f32, (f32, f16, bf16)).array_name)
+
+
+def as_text(keywords: Mapping[str, Any]) -> str:
+    return _as_text(_constant(keywords))  # type: ignore[no-any-return]
 
 
 @torch.compiler.assume_constant_result
@@ -99,44 +86,6 @@ def _constant(value: Any) -> Any:
     if isinstance(value, int) and not isinstance(value, bool):
         return operator.index(value)
     return str(value) if isinstance(value, os.PathLike) else value
-
-
-@lru_cache(maxsize=256)
-def _from_text(how: str) -> How:
-    parsed: How = json.loads(how or "{}")
-    return parsed
-
-
-def _matmul(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, out: Any, *settings: Any) -> Any:
-    activation, alpha, beta, tf32, out_dtype, how = settings
-    options = activation, alpha != 1.0, beta != 0.0, out_dtype, tf32
-    return run(MATMUL, (a, b, bias, scale_a, scale_b, out), options, (alpha, beta), _from_text(how).copy())
-
-
-def _grouped_matmul(a: Any, b: Any, ids: Any, out: Any, out_dtype: Any, how: str) -> Any:
-    return run(GROUPED_MATMUL, (a, b, ids, out), (out_dtype,), (), _from_text(how).copy())
-
-
-def _q4k_matvec(w: Any, x: Any, up: Any, out: Any, out_dtype: Any, how: str) -> Any:
-    return run(Q4K_MATVEC, (w, x, up, out), (out_dtype,), (), _from_text(how).copy())
-
-
-def _activation_backward(x: Any, gradient: Any, activation: str, how: str) -> Any:
-    return run(ACTIVATION_BACKWARD, (x, gradient, None), (activation,), (), _from_text(how).copy())
-
-
-def _like_matmul(a: Any, b: Any, *rest: Any) -> Any:
-    torch._check(a.shape[-1] == b.shape[-2:][0], lambda: "b must have a row for each column of a")
-    shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
-    return a.new_empty(shape, dtype=rest[-2] or (torch.bfloat16 if a.dtype.itemsize == 1 else a.dtype))
-
-
-def _like_grouped_matmul(a: Any, b: Any, *rest: Any) -> Any:
-    return a.new_empty((a.shape[0], b.shape[1]), dtype=rest[-2] or a.dtype)
-
-
-def _like_q4k_matvec(w: Any, x: Any, *rest: Any) -> Any:
-    return x.new_empty((*x.shape[:-1], w.shape[0]), dtype=rest[-2] or x.dtype)
 
 
 def _in_one_place(arguments: Sequence[Any]) -> None:
@@ -160,7 +109,9 @@ def _define(name: str, schema: str, work: Callable[..., Any], like: Callable[...
     torch.library.register_fake(f"ptxgen::{name}", fake, lib=_library)
 
 
-def _register(name: str, tensors: str, options: str, work: Callable[..., Any], like: Callable[..., Any]) -> None:
+def _register(op: TorchOp) -> None:
+    name, tensors, options, work, like = op.name, op.tensors, op.options, op.work, op.like
+    TORCH_OPS[name] = op
     settings, count, twin = f"{options}ScalarType? out_dtype, str how", tensors.count(",") + 1, f"{name}_into"
 
     def into(*arguments: Any) -> None:
@@ -190,18 +141,6 @@ _define(
     _no_gradient,
     lambda gradient, shape, dtype, name: gradient.new_empty(shape, dtype=dtype),
 )
-_define(
-    "activation_backward",
-    "(Tensor x, Tensor gradient, str activation, str how) -> Tensor",
-    _activation_backward,
-    lambda x, gradient, *rest: gradient.new_empty(x.shape),
-)
-_register(
-    "matmul",
-    "Tensor a, Tensor b, Tensor? bias, Tensor? scale_a, Tensor? scale_b",
-    "str? activation, float alpha, float beta, bool tf32, ",
-    _matmul,
-    _like_matmul,
-)
-_register("grouped_matmul", "Tensor a, Tensor b, Tensor ids", "", _grouped_matmul, _like_grouped_matmul)
-_register("q4k_matvec", "Tensor w, Tensor x, Tensor? up", "", _q4k_matvec, _like_q4k_matvec)
+_DEFINITIONS = map(definition_of, built_in_ops())
+for _op in (*any_op.TORCH_OPS, *(op for each in _DEFINITIONS for op in each.part(each.torch_ops))):
+    _register(_op)

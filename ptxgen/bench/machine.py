@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ptxgen import __version__
-from ptxgen.kernels.gpus import Gpu
-from ptxgen.provenance import commit, source_hash
+from ptxgen.common.provenance import commit, source_hash
+from ptxgen.opdef.gpus import Gpu
 from ptxgen.ptx.targets import Target, target_for
 
 

@@ -7,10 +7,8 @@ from ptxgen.bench.machine import Machine
 from ptxgen.bench.suite import OURS, UNTUNED, Peer, Variant
 from ptxgen.bench.workload import OpWorkload
 from ptxgen.errors import Unavailable
-from ptxgen.kernels import Candidate, candidates, choose, families_of
-from ptxgen.kernels.choice import mean_log_estimate
-from ptxgen.ops import Op
-from ptxgen.ptx.targets import Target
+from ptxgen.opdef import Candidate
+from ptxgen.opdef.choice import candidates, choose, mean_log_estimate
 from ptxgen.spec.emit import emit
 
 
@@ -22,12 +20,11 @@ def _default(workload: OpWorkload[Any, Any], machine: Machine, budget: int) -> l
         if (best := min(others, key=lambda each: mean_log_estimate(each, shapes), default=None)) is None:
             raise Unavailable("kernels like all of its candidates have hung")
         candidate = best
-    arguments = candidate.op, candidate.family.name, candidate.config, candidate.target, machine.capability
-    return [Variant(_build, arguments, candidate.settings())]
+    return [Variant(_build, (candidate, machine.capability), candidate.settings())]
 
 
-def _build(op: Op, family: str, config: Any, target: Target, capability: tuple[int, int]) -> Kernel:
-    emitted = emit("bench", Candidate(op, families_of(op.name)[family], config, target), [])
+def _build(candidate: Candidate, capability: tuple[int, int]) -> Kernel:
+    emitted = emit("bench", candidate, [])
     return Kernel.of(emitted.plan, emitted.ptx, capability)
 
 

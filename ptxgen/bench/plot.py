@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from ptxgen.bench.contest import Record
+from ptxgen.bench.comparison import Record
 from ptxgen.bench.suite import OURS, Suite
 from ptxgen.bench.tables import conditions, tflops
-from ptxgen.files import printable
+from ptxgen.common.files import printable
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # told apart by the colour-blind too
 _MARKERS = "oDs^v"

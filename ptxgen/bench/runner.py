@@ -9,15 +9,15 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from ptxgen.bench.contest import RECORD_FORMAT, Contest, Effort, Entry, Record
+from ptxgen.bench.comparison import RECORD_FORMAT, Budget, Comparison, Entry, Record
 from ptxgen.bench.ours import DEFAULT, PTXGEN
 from ptxgen.bench.suite import Contender, Peer, Suite, Variant, Workload
-from ptxgen.bench.track import Track
 from ptxgen.bench.tuned import Tuner
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.bench.workload import OpWorkload
+from ptxgen.common.workers import JobError, Pool, Worker
 from ptxgen.errors import DeviceError
 from ptxgen.tune.trial import Trial
-from ptxgen.workers import JobError, Pool, Worker
 
 _AHEAD_OF_TUNING = 2  # rows. More would keep the candidates of the row in hand waiting for a core
 
@@ -34,37 +34,42 @@ class _Row:
 class Bench:
     """`results` is where the tuner finds stored winners and trials, and adds its own."""
 
-    def __init__(self, worker: Worker[Track], pool: Pool, results: Path = Path("results"), force: bool = False) -> None:
+    def __init__(
+        self, worker: Worker[BenchWorker], pool: Pool, results: Path = Path("results"), force: bool = False
+    ) -> None:
         self._worker, self._pool, self.results, self.force = worker, pool, results, force
-        self.machine, self.station = worker.call(Track.machine, limit=60), worker.call(Track.station, limit=60)
+        self.machine, self.device_info = (
+            worker.call(BenchWorker.machine, limit=60),
+            worker.call(BenchWorker.device_info, limit=60),
+        )
         self._head = {"format": RECORD_FORMAT, "run": datetime.now(UTC).isoformat(timespec="seconds")}
         self._built: dict[Variant, Future[Contender]] = {}
 
-    def measure(self, rows: Iterable[tuple[Suite, Workload]], effort: Effort) -> Generator[Record, None, None]:
+    def measure(self, rows: Iterable[tuple[Suite, Workload]], budget: Budget) -> Generator[Record, None, None]:
         """A record for each row, in order. Rows are drawn only a few ahead of need."""
         waiting, ahead = iter(rows), deque[_Row]()
-        most = _AHEAD_OF_TUNING if effort.budget > 1 else self._pool.size + 1
+        most = _AHEAD_OF_TUNING if budget.trials > 1 else self._pool.size + 1
         try:
             while True:
-                ahead.extend(self._begin(*each, effort) for each in islice(waiting, most - len(ahead)))
+                ahead.extend(self._begin(*each, budget) for each in islice(waiting, most - len(ahead)))
                 if not ahead:
                     return
                 for row in (each for each in ahead if each.entries is None):
                     row.entries = [entry for listing in row.listings for entry in self._entries(*listing)]
-                yield self._record(ahead.popleft(), effort)
+                yield self._record(ahead.popleft(), budget)
         finally:
             for _, future in (listing for row in ahead for listing in row.listings):
                 future.cancel()
             self._built = {variant: future for variant, future in self._built.items() if not future.cancel()}
 
-    def _begin(self, suite: Suite, workload: Workload, effort: Effort) -> _Row:
-        tunes = effort.budget > 1 and PTXGEN in suite.peers
+    def _begin(self, suite: Suite, workload: Workload, budget: Budget) -> _Row:
+        tunes = budget.trials > 1 and PTXGEN in suite.peers
         peers = [DEFAULT if tunes and peer == PTXGEN else peer for peer in suite.peers]
         listings = [
-            (each, self._pool.submit(partial(each.variants, workload, self.machine, effort.budget))) for each in peers
+            (each, self._pool.submit(partial(each.variants, workload, self.machine, budget.trials))) for each in peers
         ]
         if tunes and isinstance(workload, OpWorkload):
-            return _Row(suite, workload, listings, Tuner(self._worker, self._pool, self.station, workload, effort))
+            return _Row(suite, workload, listings, Tuner(self._worker, self._pool, self.device_info, workload, budget))
         return _Row(suite, workload, listings, None)
 
     def _entries(self, peer: Peer, listing: Future[list[Variant]]) -> list[Entry]:
@@ -79,19 +84,19 @@ class Bench:
                 self._built[variant] = self._pool.submit(partial(variant.build, *variant.arguments))
         return [Entry(peer, self._built[variant], {"settings": dict(variant.settings)}) for variant in variants]
 
-    def _record(self, row: _Row, effort: Effort) -> Record:
+    def _record(self, row: _Row, budget: Budget) -> Record:
         workload = row.workload
         facts: Record = {"suite": row.suite.name, "workload": str(workload), "problem": workload.to_dict()}
         facts |= {"flops": workload.flops, "bytes": workload.bytes_moved}
-        facts |= {"budget": effort.budget, "seconds": effort.seconds, "seed": effort.seed}
+        facts |= {"budget": budget.trials, "seconds": budget.seconds, "seed": budget.seed}
         winner, ours = self._tune(row.tuner, row.suite) if row.tuner else (None, [])
-        outcome = Contest(self._worker, workload, effort, [*ours, *(row.entries or ())]).outcome()
+        outcome = Comparison(self._worker, workload, budget, [*ours, *(row.entries or ())]).outcome()
         if row.tuner and winner and (status := ours[0].facts.get("status")) in ("wrong", "crashed", "hung"):
             row.tuner.reject(winner, status, ours[0].facts["cause"])
         return self._head | self.machine.provenance() | facts | outcome
 
     def _tune(self, tuner: Tuner, suite: Suite) -> tuple[Trial | None, list[Entry]]:
-        """The winner, and an entry for each trial with the winner's first. Only that one takes part in the contest."""
+        """The winner, and an entry for each trial with the winner's first. Only that one is timed again."""
         try:
             standings = tuner.run(self.results, suite.tuned_as or f"suite-{suite.name}", self.force)
         except DeviceError as error:  # the operands could not be set up

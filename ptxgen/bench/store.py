@@ -4,12 +4,12 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from ptxgen.bench.contest import RECORD_FORMAT, Record
+from ptxgen.bench.comparison import RECORD_FORMAT, Record
 from ptxgen.bench.suite import OURS, Suite
 from ptxgen.bench.tables import csv_table, markdown_table
-from ptxgen.files import file_stem
-from ptxgen.journal import append_record, read_records
-from ptxgen.output import check_replaceable, opens_with, write_files
+from ptxgen.common.files import file_stem
+from ptxgen.common.journal import append_record, read_records
+from ptxgen.common.output import check_replaceable, opens_with, write_files
 
 RECORDS = "records.jsonl"
 _IS_TABLE = opens_with(r"# .*\n\nTimes are measured on ", "format,suite,workload,gpu,")

@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ptxgen.bench.contest import Record
+from ptxgen.bench.comparison import Record
 from ptxgen.bench.suite import OURS, UNTUNED, Suite
-from ptxgen.files import last_line, markdown_text
-from ptxgen.kernels.family import settings_text
+from ptxgen.common.files import last_line, markdown_text
+from ptxgen.opdef.family import settings_text
 from ptxgen.tune.tables import csv_rows, markdown_rows
 
 TABLE_FORMAT = 1

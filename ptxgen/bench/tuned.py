@@ -6,59 +6,64 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ptxgen.bench.contest import MOST_LOST, Effort
+from ptxgen.bench.comparison import MOST_LOST, Budget
 from ptxgen.bench.kernel import Kernel
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
 from ptxgen.bench.workload import OpWorkload
-from ptxgen.kernels import candidates
+from ptxgen.common.workers import Pool, Worker
+from ptxgen.opdef.choice import candidates
 from ptxgen.spec import load_spec
-from ptxgen.tune.crew import Crew
 from ptxgen.tune.limits import Limits
-from ptxgen.tune.runners import Runner, Station
+from ptxgen.tune.runners import DeviceInfo, Runner
 from ptxgen.tune.search import Search
 from ptxgen.tune.store import Store
 from ptxgen.tune.strategies import DEFAULT_STRATEGY
 from ptxgen.tune.trial import Standings, Status, Trial
 from ptxgen.tune.trials import Setting, Trials
-from ptxgen.workers import Pool, Worker
+from ptxgen.tune.worker_pool import WorkerPool
 
 T = TypeVar("T")
 
 
-class _Lane:
-    def __init__(self, worker: Worker[Track], workload: OpWorkload[Any, Any]) -> None:
+class _TuningWorker:
+    def __init__(self, worker: Worker[BenchWorker], workload: OpWorkload[Any, Any]) -> None:
         self._worker, self._workload = worker, workload
 
     def call(self, job: Callable[[Runner], T], limit: float) -> T:
-        return self._worker.call(partial(_on_track, self._workload, job), limit)
+        return self._worker.call(partial(_on_bench_worker, self._workload, job), limit)
 
 
-def _on_track(workload: OpWorkload[Any, Any], job: Callable[[Runner], T], track: Track) -> T:
-    track.timer.workload = workload
-    return job(track.timer)
+def _on_bench_worker(workload: OpWorkload[Any, Any], job: Callable[[Runner], T], bench_worker: BenchWorker) -> T:
+    bench_worker.timer.workload = workload
+    return job(bench_worker.timer)
 
 
 class Tuner:
     """For one workload. It starts to build candidates at once, and uses the GPU only in `run`."""
 
     def __init__(
-        self, worker: Worker[Track], pool: Pool, station: Station, workload: OpWorkload[Any, Any], effort: Effort
+        self,
+        worker: Worker[BenchWorker],
+        builders: Pool,
+        device_info: DeviceInfo,
+        workload: OpWorkload[Any, Any],
+        budget: Budget,
     ) -> None:
         self._workload = workload
-        self._crew = Crew(station, [_Lane(worker, workload)], pool)
-        self._target = workload.target or self._crew.target
+        self._pool = WorkerPool(device_info, [_TuningWorker(worker, workload)], builders)
+        self._target = workload.target or self._pool.target
         space = candidates(workload.op, self._target, workload.axes)
-        limits = Limits(effort.budget, None, effort.time_limit, MOST_LOST, workload.may_run)
-        self._setting = Setting(workload.op, workload.shape, effort.seed, limits)
-        self._search = Search(self._crew, space, self._setting, DEFAULT_STRATEGY)
+        limits = Limits(budget.trials, None, budget.time_limit, MOST_LOST, workload.may_run)
+        self._setting = Setting(workload.op, workload.shape, budget.seed, limits)
+        self._search = Search(self._pool, space, self._setting, DEFAULT_STRATEGY)
         self._search.build_ahead()
 
     def run(self, results: Path, name: str, force: bool) -> Standings:
-        crew, workload = self._crew, self._workload
+        pool, workload = self._pool, self._workload
         self._store = store = Store(
-            results, name, self._target, crew.basis(self._target), crew.model(self._target), force
+            results, name, self._target, pool.basis(self._target), pool.model(self._target), force
         )
-        self._trials = Trials(crew, store, self._setting)
+        self._trials = Trials(pool, store, self._setting)
         spec = replace(load_spec({"op": workload.op.name}), op=workload.op, shapes=(workload.shape,))
         self._search.run(self._trials, store.winners(spec))
         standings = self._search.standings(self._trials)
@@ -67,7 +72,7 @@ class Tuner:
         return standings
 
     def kernel(self, trial: Trial) -> Kernel:
-        return Kernel.built(self._crew.build(trial.candidate, trial.shape).result())
+        return Kernel.built(self._pool.build(trial.candidate, trial.shape).result())
 
     def reject(self, winner: Trial, status: Status, cause: str) -> None:
         """It went wrong beside its peers, so it must not be given to a user."""

@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ptxgen.bench.stage import Stage
 from ptxgen.cuda import CudaDevice
-from ptxgen.kernels import Candidate
-from ptxgen.kernels.family import Axes, any_candidate, axes_of
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Candidate, Op, Shape
+from ptxgen.opdef.family import Axes, any_candidate, axes_of
+from ptxgen.plan.operands import Outcome
 from ptxgen.ptx.targets import Target
-from ptxgen.verify import Verdict
+from ptxgen.verify import Problem, Verdict
 
 AnOp = TypeVar("AnOp", bound=Op)
 AShape = TypeVar("AShape", bound=Shape)
@@ -50,3 +51,18 @@ class OpWorkload(ABC, Generic[AnOp, AShape]):
 
     @abstractmethod
     def stage(self, gpu: CudaDevice, seed: int, cleanup: ExitStack) -> tuple[Stage, Callable[[], Verdict]]: ...
+
+
+class HostReferenceWorkload(OpWorkload[Op, Shape]):
+    """For an op with no workload of its own. NumPy computes the whole answer, so its sizes must be modest."""
+
+    def stage(self, gpu: CudaDevice, seed: int, cleanup: ExitStack) -> tuple[Stage, Callable[[], Verdict]]:
+        problem = Problem(self.op, self.shape, seed)
+        patterns = {name: values.reshape(-1) for name, values in problem.inputs.items()}
+        stage = Stage(gpu, self.op.tensors, problem.sizes, patterns, cleanup)
+        return stage, partial(judged_on_the_host, stage, problem)
+
+
+def judged_on_the_host(stage: Stage, problem: Problem) -> Verdict:
+    outputs = {name: stage.placements[name].read()[0] for name in problem.outputs}
+    return problem.judge(Outcome(outputs, stage.gpu.broken_guards()))

@@ -3,8 +3,9 @@
 Python's `for` and `if` run while generating; `with b.range` and `with b.if_` run on the GPU.
 """
 
-from ptxgen.builder import cluster, tma, warp, warpgroup, wmma
+from ptxgen.builder import block, cluster, tma, warp, warpgroup, wmma
 from ptxgen.builder.builder import Builder
+from ptxgen.builder.functions import exp, log, rsqrt, sqrt, tanh
 from ptxgen.builder.mbarrier import Mbarrier
 from ptxgen.builder.memory import Pointer, TensorView, commit_copies, copy_async, wait_copies
 from ptxgen.builder.values import Number, Value, Var
@@ -17,9 +18,15 @@ __all__ = [
     "TensorView",
     "Value",
     "Var",
+    "block",
     "cluster",
     "commit_copies",
     "copy_async",
+    "exp",
+    "log",
+    "rsqrt",
+    "sqrt",
+    "tanh",
     "tma",
     "wait_copies",
     "warp",

@@ -64,8 +64,10 @@ class Builder:
         self.name = _identifier(name)
         self.target = get_target(target) if isinstance(target, str) else target
         x, y, z = three_axes(threads)
-        self.threads, self._block = x * y * z, (x, y, z)
-        if self.threads > MAX_THREADS or not all(0 < n <= most for n, most in zip(self._block, MAX_BLOCK, strict=True)):
+        self.threads, self.dimensions = x * y * z, (x, y, z)
+        if self.threads > MAX_THREADS or not all(
+            0 < n <= most for n, most in zip(self.dimensions, MAX_BLOCK, strict=True)
+        ):
             raise ConfigError(f"a block has 1 to {MAX_THREADS} threads (at most {MAX_BLOCK[2]} in z), not {threads}")
         if cluster != 1 and not (self.target.has("clusters") and 1 < cluster <= MAX_CLUSTER):
             raise ConfigError(
@@ -283,7 +285,7 @@ class Builder:
         x, y, z = (*grid, 1, 1)[:3] if isinstance(grid, Sequence) else (grid, 1, 1)
         declared = (argument for argument, _ in self._arguments.values())
         arguments = tuple(sorted(declared, key=lambda each: (each.tensor is None, isinstance(each.source, Tensor))))
-        directives = [ir.Directive("reqntid", self._block)]
+        directives = [ir.Directive("reqntid", self.dimensions)]
         if self._resident_blocks is not None:
             directives.append(ir.Directive("minnctapersm", (self._resident_blocks,)))
         if self.cluster > 1:
@@ -292,7 +294,7 @@ class Builder:
         shared = ir.Variable("shared", "b8", f"{self.name}_shared", None, (None,), self._shared_alignment, "extern")
         variables = (shared,) if shared.name in self._specials else ()
         needs = self._shared_peak, arguments, tuple(self._requirements), variables
-        return Launch(kernel, self.target, (x, y, z), self._block, *needs, self.code.dependent)
+        return Launch(kernel, self.target, (x, y, z), self.dimensions, *needs, self.code.dependent)
 
 
 def check_shared(size: int, target: Target, advice: str = "", key: str = "kernel") -> None:

@@ -36,6 +36,21 @@ def broadcast(value: Value, lane: Value | int) -> Value:
     return _shuffle("idx", value, lane)
 
 
+def reduce(value: Value, how: str = "sum") -> Value:
+    """The `sum`, `max` or `min` of a 32-bit value over the warp. Every lane gets the same bits."""
+    for distance in (16, 8, 4, 2, 1):
+        value = combine(value, shuffle_xor(value, distance), how)
+    return value
+
+
+def combine(a: Value, b: Value, how: str) -> Value:
+    if how not in ("sum", "max", "min"):
+        raise BuildError(f"a reduction is a sum, max or min, not {how!r}")
+    if how == "sum" and a.dtype == f32:  # with its rounding named, ptxas cannot fuse it with a product in one lane
+        return compute(a.code, f32, "add.rn.f32", a, a.like(b))
+    return a + b if how == "sum" else a.max(b) if how == "max" else a.min(b)
+
+
 def elect(b: "Builder") -> Value:
     """True in one lane, the same every time. Under it ptxas knows that a single thread runs."""
     chosen = Value(b.code, pred)

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import CHECK_FAILED, Force, Json, Seed, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Force, Json, Plugins, Seed, clear_errors, note, print_json
+from ptxgen.common.extras import install_hint
 from ptxgen.errors import DeviceError, InputError, suggest
-from ptxgen.extras import install_hint
 
 if TYPE_CHECKING:
-    from ptxgen.bench import Bench, Effort, Suite
-    from ptxgen.bench.contest import Record
+    from ptxgen.bench import Bench, Budget, Suite
+    from ptxgen.bench.comparison import Record
 
 
 def bench(
@@ -34,6 +34,7 @@ def bench(
     device: Annotated[str, typer.Option(help="cuda or cuda:N.")] = "cuda",
     seed: Seed = 0,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Time tuned kernels beside cuBLAS, cuBLASLt and Triton, in one run on one GPU.
@@ -45,15 +46,15 @@ def bench(
     """
     from functools import partial
 
-    from ptxgen.bench import SUITES, Bench, Effort, suite_of_spec
-    from ptxgen.bench.track import Track
-    from ptxgen.devices import parse_device
+    from ptxgen.bench import Bench, Budget, all_suites, suite_of_spec
+    from ptxgen.bench.worker import BenchWorker
+    from ptxgen.common.workers import Pool, StartError, Worker
     from ptxgen.spec import load_specs
-    from ptxgen.workers import Pool, StartError, Worker
+    from ptxgen.verify.devices import parse_device
 
-    with clear_errors(as_json):
-        for name in (name for name in suite or () if name not in SUITES):
-            raise InputError(f"unknown suite {name!r}; {suggest(name, SUITES)}")
+    with clear_errors(as_json, plugins=plugins):
+        for name in (name for name in suite or () if name not in all_suites()):
+            raise InputError(f"unknown suite {name!r}; {suggest(name, all_suites())}")
         for option, value in (("--seconds", seconds), ("--time-limit", time_limit)):
             if not 0 < value <= 3600:
                 raise InputError(f"{option} must be above 0 and at most 3600, not {value:g}")
@@ -61,22 +62,22 @@ def bench(
         if kind == "emulator":
             raise InputError(f"bench measures, so its device is cuda or cuda:N, not {device!r}")
         specs = load_specs(paths, named_apart=True) if paths else []
-        suites = [SUITES[name] for name in dict.fromkeys(suite or ([] if paths else SUITES))]
+        suites = [all_suites()[name] for name in dict.fromkeys(suite or ([] if paths else all_suites()))]
 
-        with Worker(partial(Track, ordinal or 0), Track.check) as worker, Pool() as pool:
+        with Worker(partial(BenchWorker, ordinal or 0), BenchWorker.check) as worker, Pool() as pool:
             try:
                 session = Bench(worker, pool, results, force)
             except StartError as error:
                 raise DeviceError(f"bench needs a GPU: {error}. Without one, `ptxgen tune` gives estimates") from None
             suites += [suite_of_spec(spec, session.machine) for spec in specs]
-            report = _run(session, suites, Effort(budget, seconds, time_limit, seed), as_json)
+            report = _run(session, suites, Budget(budget, seconds, time_limit, seed), as_json)
         if as_json:
             print_json(report)
     if not report["ok"]:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _run(session: "Bench", suites: list["Suite"], effort: "Effort", quiet: bool) -> dict[str, Any]:
+def _run(session: "Bench", suites: list["Suite"], budget: "Budget", quiet: bool) -> dict[str, Any]:
     from ptxgen.bench import tables
     from ptxgen.bench.ceilings import ceilings
     from ptxgen.bench.store import Store, can_plot
@@ -94,7 +95,7 @@ def _run(session: "Bench", suites: list["Suite"], effort: "Effort", quiet: bool)
         records: list[Record] = []
         with progress_bar(suite.name) as progress:
             progress("", 0, len(suite.workloads))
-            for record in session.measure([(suite, workload) for workload in suite.workloads], effort):
+            for record in session.measure([(suite, workload) for workload in suite.workloads], budget):
                 store.append(record)
                 records.append(record)
                 progress("", len(records), len(suite.workloads))

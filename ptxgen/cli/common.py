@@ -15,7 +15,7 @@ from ptxgen.cli.display import print_message
 from ptxgen.errors import PtxgenError
 
 if TYPE_CHECKING:
-    from ptxgen.kernels import Candidate
+    from ptxgen.opdef import Candidate
     from ptxgen.spec import Spec
 
 CHECK_FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
@@ -34,6 +34,10 @@ DeviceName = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace files that this command did not write.")]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="Run this file, which registers ops of your own."),
+]
 Seed = Annotated[int, typer.Option(min=0, help="For the random inputs.")]
 Stored = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="Use the winner that tune has stored there, if any.")
@@ -70,10 +74,11 @@ def print_json(value: dict[str, Any]) -> None:
 
 
 @contextmanager
-def clear_errors(as_json: bool) -> Iterator[None]:
-    """Unusable input ends in its cause and exit status 2, with no traceback."""
+def clear_errors(as_json: bool, plugins: list[Path] | None = None) -> Iterator[None]:
+    """Unusable input ends in its cause and exit status 2, with no traceback. So does a mistake in a plugin."""
     try:
-        yield
+        with _with_plugins(plugins or []):
+            yield
         sys.stdout.flush()
     except BrokenPipeError:
         raise
@@ -85,3 +90,19 @@ def clear_errors(as_json: bool) -> Iterator[None]:
         if as_json:
             print_json({"ok": False, "error": message})
         raise typer.Exit(UNUSABLE) from None
+
+
+@contextmanager
+def _with_plugins(files: list[Path]) -> Iterator[None]:
+    for file in files:
+        from ptxgen.opdef.registry import load_plugin
+
+        load_plugin(file)
+    try:
+        yield
+    except Exception as error:
+        from ptxgen.opdef.plugins import located
+
+        if mistake := located(error):
+            raise mistake from error
+        raise

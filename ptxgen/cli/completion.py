@@ -12,9 +12,9 @@ def devices() -> list[str]:
 
 
 def ops() -> list[str]:
-    from ptxgen.spec.ops import OPS
+    from ptxgen.opdef.registry import op_names
 
-    return list(OPS)
+    return op_names()
 
 
 def strategies() -> list[str]:
@@ -24,14 +24,14 @@ def strategies() -> list[str]:
 
 
 def suites() -> list[str]:
-    from ptxgen.bench import SUITES
+    from ptxgen.bench import all_suites
 
-    return list(SUITES)
+    return list(all_suites())
 
 
 def rules(incomplete: str) -> list[str]:
     """For the last of a list with commas."""
-    from ptxgen.lint import all_rules
+    from ptxgen.ptx.lint import all_rules
 
     earlier, comma, _ = incomplete.rpartition(",")
     return [earlier + comma + name for name in all_rules()]

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from itertools import compress
 from typing import TextIO, TypeAlias
 
-from ptxgen.files import printable
+from ptxgen.common.files import printable
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 _Columns: TypeAlias = dict[str, list[str]]  # the cells under each heading

@@ -16,7 +16,7 @@ def doctor(as_json: Json = False) -> None:
       ptxgen doctor --json
     """
     from ptxgen.cli.display import wrapped
-    from ptxgen.doctor import examine
+    from ptxgen.cli.health import examine
 
     with clear_errors(as_json):
         checks = examine()

@@ -6,10 +6,21 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import CHECK_FAILED, Force, Json, Stored, TargetName, chooser, clear_errors, note, print_json
+from ptxgen.cli.common import (
+    CHECK_FAILED,
+    Force,
+    Json,
+    Plugins,
+    Stored,
+    TargetName,
+    chooser,
+    clear_errors,
+    note,
+    print_json,
+)
+from ptxgen.common.files import has_text
+from ptxgen.common.output import write_files
 from ptxgen.errors import InputError
-from ptxgen.files import has_text
-from ptxgen.output import write_files
 
 
 def emit(
@@ -23,6 +34,7 @@ def emit(
         bool, typer.Option("--check", help="Write nothing; fail if the files of -o are out of date.")
     ] = False,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Print a spec's PTX, or write it with its launch manifest. Never touches a GPU.
@@ -38,7 +50,7 @@ def emit(
     from ptxgen.spec.emit import emit as emit_kernel
 
     output = None if destination in (None, "-") else Path(str(destination))
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         if check and output is None:
             raise InputError("--check compares with files: name the PTX with -o")
         choose = chooser(target, results)

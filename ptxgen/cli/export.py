@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import CHECK_FAILED, Force, Json, Stored, TargetName, clear_errors, note, print_json
+from ptxgen.cli.common import CHECK_FAILED, Force, Json, Plugins, Stored, TargetName, clear_errors, note, print_json
 from ptxgen.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def export(
         ),
     ] = None,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Write a spec's kernels as a C header and source that need only the CUDA driver. It takes no GPU.
@@ -40,7 +41,7 @@ def export(
     """
     from ptxgen.export import export as export_spec
 
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         if device and not verify:
             raise InputError("--device says where --verify runs; exporting itself takes no device")
         exported = export_spec(spec, target, results)

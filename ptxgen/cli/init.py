@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import Json, clear_errors, note, print_json
+from ptxgen.cli.common import Json, Plugins, clear_errors, note, print_json
 
 
 def init(
@@ -17,6 +17,7 @@ def init(
         str | None, typer.Option(help="The GPU architecture, such as sm_90a.", autocompletion=completion.targets)
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Write a commented starter spec.
@@ -28,7 +29,7 @@ def init(
     """
     from ptxgen.spec.starters import starter, write_starter
 
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         if destination == "-":
             if as_json:
                 print_json({"ok": True, "text": starter(op, target)})

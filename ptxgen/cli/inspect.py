@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import Force, Json, Paths, Stored, TargetName, chooser, clear_errors, note, print_json
-from ptxgen.output import check_replaceable, opens_with, write_files
+from ptxgen.cli.common import Force, Json, Paths, Plugins, Stored, TargetName, chooser, clear_errors, note, print_json
+from ptxgen.common.output import check_replaceable, opens_with, write_files
 
 _IS_TABLE = opens_with(r"# Kernels, inspected with no GPU\s+Written by `ptxgen inspect`")
 
@@ -18,6 +18,7 @@ def inspect(
         Path | None, typer.Option("--output", "-o", metavar="FILE.md", help="Write a Markdown table.")
     ] = None,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """With no GPU: registers, spills, shared memory, occupancy, the main loop, bank conflicts and the roofline.
@@ -28,11 +29,11 @@ def inspect(
       ptxgen inspect configs -o build/inspect.md
     """
     from ptxgen.cli.display import wrapped
-    from ptxgen.inspection import inspect_kernel
-    from ptxgen.inspection.tables import facts, markdown
     from ptxgen.spec import load_specs
+    from ptxgen.verify.inspection import inspect_kernel
+    from ptxgen.verify.inspection.tables import facts, markdown
 
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         check_replaceable([output] if output else [], _IS_TABLE, force)
         choose = chooser(target, results)
         reports = [inspect_kernel(spec, choose(spec)) for spec in load_specs(paths or [], choose)]

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ptxgen.cli import completion
-from ptxgen.cli.common import CHECK_FAILED, Json, clear_errors, print_json
+from ptxgen.cli.common import CHECK_FAILED, Json, Plugins, clear_errors, print_json
 from ptxgen.errors import InputError
 
 if TYPE_CHECKING:
-    from ptxgen.lint import Source
+    from ptxgen.ptx.lint import Source
 
 
 class Format(StrEnum):
@@ -28,6 +28,7 @@ def lint(
         typer.Argument(metavar="[PATH]...", help="PTX files, specs, or folders of them. The default is configs/."),
     ] = None,
     format_: Annotated[Format | None, typer.Option("--format", help="The default is text.")] = None,
+    plugins: Plugins = None,
     as_json: Json = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     select: Annotated[
@@ -63,12 +64,12 @@ def lint(
       ptxgen lint build/gemm.ptx configs --strict
       ptxgen lint --explain all
     """
-    from ptxgen import lint as linter
     from ptxgen.cli.display import print_message, progress_bar
-    from ptxgen.lint.formats import FORMATS, skip_notes
+    from ptxgen.ptx import lint as linter
+    from ptxgen.ptx.lint.formats import FORMATS, skip_notes
 
     chosen = format_ or (Format.JSON if as_json else Format.TEXT)
-    with clear_errors(chosen is Format.JSON):
+    with clear_errors(chosen is Format.JSON, plugins=plugins):
         if as_json and chosen is not Format.JSON:
             raise InputError(f"--json and --format {chosen} ask for different things; give one")
         if rule is not None:
@@ -103,7 +104,7 @@ def _print_manual(manual: str, rule: str) -> None:
 
 
 def _sources(paths: list[Path], target: str | None) -> "list[Source]":
-    from ptxgen.lint import Source
+    from ptxgen.ptx.lint import Source
     from ptxgen.ptx.targets import get_target
 
     wanted = None if target is None else get_target(target)

@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ptxgen.cli.common import Force, Json, clear_errors, note, print_json
+from ptxgen.cli.common import Force, Json, Plugins, clear_errors, note, print_json
 
 if TYPE_CHECKING:
-    from ptxgen.report import Results, Search
+    from ptxgen.tune.report import Results, Search
 
 _SHOWN = 40
 
@@ -19,6 +19,7 @@ def report(
         Path | None, typer.Option(metavar="DIR", help="Where the files go, if not beside the results.")
     ] = None,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Write tables and a page of plots from stored results: report.csv, report.md and report.html.
@@ -28,9 +29,9 @@ def report(
       ptxgen report
       ptxgen report results/gemm --out build/report
     """
-    from ptxgen.report import load_results, write_report
+    from ptxgen.tune.report import load_results, write_report
 
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         results = load_results(folder)
         for reason in results.skipped:
             note(reason)
@@ -45,7 +46,7 @@ def report(
 
 def _print(results: "Results") -> None:
     from ptxgen.cli.display import print_table
-    from ptxgen.report import cells
+    from ptxgen.tune.report import cells
 
     hidden = ["problem", "spread", "kernel"]  # to fit a terminal
     hidden += [] if any(search.failures for search in results.searches) else ["failed"]

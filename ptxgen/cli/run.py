@@ -30,9 +30,9 @@ def run(
       ptxgen run launch.yaml --traffic
     """
     from ptxgen.cli.display import print_message, progress_bar
-    from ptxgen.devices import Devices
     from ptxgen.emulator import Emulator, Traffic
-    from ptxgen.launchfile import load_launch_file
+    from ptxgen.verify.devices import Devices
+    from ptxgen.verify.launchfile import load_launch_file
 
     with clear_errors(as_json):
         with progress_bar(f"reading {launch.name} and its PTX"):

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ptxgen.cli.common import Force, clear_errors, note
-from ptxgen.output import opens_with, write_files
+from ptxgen.cli.common import Force, Plugins, clear_errors, note
+from ptxgen.common.output import opens_with, write_files
 
 _IS_SCHEMA = opens_with(r'\{\s*"\$schema": ".*",\s*"title": "ptxgen spec",')
 
@@ -16,6 +16,7 @@ def schema(
         Path | None, typer.Option("--output", "-o", metavar="FILE.schema.json", help="Write it there.")
     ] = None,
     force: Force = False,
+    plugins: Plugins = None,
     _: Annotated[bool, typer.Option("--json", help="Changes nothing: the schema is one JSON object.")] = False,
 ) -> None:
     """Print the JSON Schema of a spec, for an editor to complete and check it.
@@ -31,7 +32,7 @@ def schema(
     """
     from ptxgen.spec.editor_schema import editor_schema
 
-    with clear_errors(as_json=False):
+    with clear_errors(as_json=False, plugins=plugins):
         text = json.dumps(editor_schema(), indent=2) + "\n"
         if output is None or str(output) == "-":
             sys.stdout.write(text)

@@ -11,14 +11,15 @@ from ptxgen.cli.common import (
     Force,
     Json,
     Paths,
+    Plugins,
     Seed,
     TargetName,
     clear_errors,
     note,
     print_json,
 )
+from ptxgen.common.extras import install_hint
 from ptxgen.errors import DeviceError, InputError
-from ptxgen.extras import install_hint
 
 if TYPE_CHECKING:
     from ptxgen.ptx.targets import Target
@@ -47,6 +48,7 @@ def tune(
     target: TargetName = None,
     seed: Seed = 0,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Search for the fastest kernel that is right. With no GPU, rank by a cost model and verify the leaders.
@@ -62,7 +64,7 @@ def tune(
     from ptxgen.tune import Fleet, Limits
     from ptxgen.tune.strategies import strategy_name
 
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         strategy, limits = strategy_name(strategy), Limits(budget, seconds, time_limit).checked()
         if replay is not None:
             if paths or ray:
@@ -94,8 +96,8 @@ def _tune_all(
     from ptxgen.tune.tuning import check_tunable, tune_spec, tuning_target
 
     def check(spec: "Spec") -> None:
-        crew = fleet.pick(wanted or spec.target or DEFAULT_TARGET)[0]
-        check_tunable(spec, crew, tuning_target(spec, crew, wanted))
+        pool = fleet.pick(wanted or spec.target or DEFAULT_TARGET)[0]
+        check_tunable(spec, pool, tuning_target(spec, pool, wanted))
 
     specs, tunings = load_specs(paths, check, named_apart=True), []
     for line in fleet.notes:
@@ -103,12 +105,12 @@ def _tune_all(
     if find_tool("ptxas") is None:
         note(f"ptxas was not found, so registers and spills are not known; {install_hint('tools')}")
     for spec in specs:
-        crew, description = fleet.pick(wanted or spec.target or DEFAULT_TARGET)
+        pool, description = fleet.pick(wanted or spec.target or DEFAULT_TARGET)
         note(f"{spec.name}: tuning on {description}")
-        for reason in spec.unusable_values(tuning_target(spec, crew, wanted)):
+        for reason in spec.unusable_values(tuning_target(spec, pool, wanted)):
             note(f"{spec.name}: {reason}")
         with progress_bar(spec.name) as progress:
-            tunings.append(tuning := tune_spec(spec, crew, results, wanted, progress=progress, **options))
+            tunings.append(tuning := tune_spec(spec, pool, results, wanted, progress=progress, **options))
         if resumed := sum(each.resumed for each in tuning.standings):
             note(f"{spec.name}: {resumed} stored trials were kept; --fresh tries them again")
         if not quiet:
@@ -134,7 +136,7 @@ def _replay(table: Path, strategy: str, budget: int, seed: int, as_json: bool) -
 
 
 def _best_of(replayed: dict[str, Any]) -> str:
-    from ptxgen.kernels.family import settings_text
+    from ptxgen.opdef.family import settings_text
 
     if not (best := replayed["best"]):
         return "all of them failed"

@@ -9,6 +9,7 @@ from ptxgen.cli.common import (
     Force,
     Json,
     Paths,
+    Plugins,
     Seed,
     Stored,
     TargetName,
@@ -35,9 +36,10 @@ def verify(
     ] = 4.0,
     seed: Seed = 0,
     force: Force = False,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
-    """Run the emitted PTX on the spec's shapes and on awkward ones, and compare with a float64 reference.
+    """Run the emitted PTX on the spec's shapes and on edge cases, and compare with a float64 reference.
 
     \b
     Examples:
@@ -45,14 +47,14 @@ def verify(
       ptxgen verify configs --device emulator --target sm_90a
     """
     from ptxgen.cli.display import progress_bar
-    from ptxgen.devices import Devices
     from ptxgen.spec import load_specs
     from ptxgen.spec.emit import emit
+    from ptxgen.verify.devices import Devices
     from ptxgen.verify.run import verify_emitted
 
     cases: list[dict[str, Any]] = []
     skipped: list[dict[str, Any]] = []
-    with clear_errors(as_json):
+    with clear_errors(as_json, plugins=plugins):
         choose = chooser(target, stored)
         specs = load_specs(paths or [], check=choose, named_apart=save is not None)
         with Devices(device) as devices:

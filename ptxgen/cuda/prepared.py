@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ptxgen.cuda.arguments import HOST_ALIGNMENT, aligned_bytes, argument_bytes
+from ptxgen.cuda.borrowed_context import BorrowedContext
 from ptxgen.cuda.driver import entry_point
-from ptxgen.cuda.guest import Guest
 from ptxgen.cuda.modules import Module
 from ptxgen.plan import Call
 from ptxgen.plan.plan import Scalar
@@ -36,7 +36,7 @@ class Source:
 class Prepared:
     """Each address of a repeat must be as aligned as the one that its call was made with."""
 
-    def __init__(self, gpu: Guest, sources: Sequence[Source]) -> None:
+    def __init__(self, gpu: BorrowedContext, sources: Sequence[Source]) -> None:
         self._gpu, self._context = gpu, int(gpu.device.context)
         most = sum(len(each.call.arguments) + 2 for each in sources) * (SIZE + HOST_ALIGNMENT)
         self._image, self._used = aligned_bytes(most), 0

@@ -11,7 +11,7 @@ from ptxgen.emulator.lifetimes import Lifetimes
 from ptxgen.emulator.ordering import Plane
 from ptxgen.emulator.races import Access, RaceDetector
 from ptxgen.emulator.spaces import LOCAL_START, RANK_SHIFT, SHARED_START, SLOT_BITS, WINDOWS, lies_in
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.storage import Storage
 from ptxgen.plan.arrays import Array
 
@@ -37,11 +37,13 @@ class Addressing:
         self._local_stride = -(-wave.context.local_size // 16) * 16
         self.shared = Storage(wave.geometry.blocks * self._shared_stride)
         if self._reserved:  # it holds garbage too, but its users clear it bit by bit, with atomics
-            self.shared.marks.reshape(wave.geometry.blocks, -1)[:, : self._reserved] = 0
+            self.shared.taint.reshape(wave.geometry.blocks, -1)[:, : self._reserved] = 0
         self.shared.races = RaceDetector(len(self.shared.data), wave.geometry.cluster_size == 1, Plane.SHARED_PROXY)
         self._local = Storage(wave.geometry.size * self._local_stride)
 
-    def resolve(self, space: str, lanes: Array, addresses: Array, width: int, how: How, writes: bool) -> Iterator[Part]:
+    def resolve(
+        self, space: str, lanes: Array, addresses: Array, width: int, how: CallOptions, writes: bool
+    ) -> Iterator[Part]:
         if not len(lanes):
             return
         addresses = addresses.astype(np.int64)

@@ -13,7 +13,7 @@ from ptxgen.plan.device import BUFFER_ALIGNMENT, POISON
 _PAGE_BITS = 14
 PAGE = 1 << _PAGE_BITS
 MAX_SPAN = 1 << SLOT_BITS - 1
-MAX_RESIDENT = 1 << 30  # bytes of one buffer; its marks and stamps take several times as much
+MAX_RESIDENT = 1 << 30  # bytes of one buffer; its taint and stamps take several times as much
 # No more aligned than promised, and just below a multiple of 2^32, so that a lost carry shows.
 _START_IN_SLOT = (1 << 32) - BUFFER_ALIGNMENT
 
@@ -53,10 +53,10 @@ class Buffer:
         page = int(np.argmax(self._frames == (kept_at >> _PAGE_BITS) + 1))
         return page << _PAGE_BITS | kept_at & PAGE - 1
 
-    def write(self, start: int, data: Array, marks: Array | int = 0) -> None:
+    def write(self, start: int, data: Array, taint: Array | int = 0) -> None:
         for here, there in self._stretches(start, len(data)):
             self.storage.data[there] = data[here]
-            self.storage.marks[there] = marks if isinstance(marks, int) else marks[here]
+            self.storage.taint[there] = taint if isinstance(taint, int) else taint[here]
 
     def fill(self, start: int, size: int, byte: int) -> None:
         if (start, size, byte) == (0, self.size, POISON):
@@ -65,11 +65,11 @@ class Buffer:
             self.write(start, np.broadcast_to(np.uint8(byte), size))
 
     def read(self, start: int, size: int) -> tuple[Array, Array]:
-        """The bytes and their marks."""
-        data, marks = np.full(size, POISON, np.uint8), np.full(size, UNWRITTEN, np.uint8)
+        """The bytes and their taint."""
+        data, taint = np.full(size, POISON, np.uint8), np.full(size, UNWRITTEN, np.uint8)
         for here, there in self._stretches(start, size):
-            data[here], marks[here] = self.storage.data[there], self.storage.marks[there]
-        return data, marks
+            data[here], taint[here] = self.storage.data[there], self.storage.taint[there]
+        return data, taint
 
     def _stretches(self, start: int, size: int) -> list[tuple[slice, slice]]:
         """`size` bytes from `start`, page by page: where they lie in a host array and in the storage."""

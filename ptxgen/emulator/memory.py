@@ -9,7 +9,7 @@ import numpy as np
 from ptxgen.emulator.addressing import Addressing, Part
 from ptxgen.emulator.races import Access, Race, RaceDetector
 from ptxgen.emulator.stale_reads import StaleReads
-from ptxgen.emulator.stamps import LOAD, STORE, How, Manner
+from ptxgen.emulator.stamps import LOAD, STORE, CallOptions, Manner
 from ptxgen.plan.arrays import Array
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ class Memory:
         lanes: Array,
         addresses: Array,
         width: int,
-        how: How = LOAD,
+        how: CallOptions = LOAD,
         later: list[Completion] | None = None,
     ) -> tuple[Array, Array | None]:
-        """A row of bytes for each lane, and their marks. With `later`, the read lasts until completed through it."""
-        data, marks = np.empty((len(lanes), width), np.uint8), None
+        """A row of bytes for each lane, and their taint. With `later`, the read lasts until completed through it."""
+        data, taint = np.empty((len(lanes), width), np.uint8), None
         for part in self.addressing.resolve(space, lanes, addresses, width, how, writes=False):
             storage, access = part.storage, part.access
             if storage.races:
@@ -45,12 +45,18 @@ class Memory:
             if found is not None and part.buffer:
                 self._uninitialized(part, found, "reads {}, which nothing has written")
             elif found is not None:
-                marks = np.zeros_like(data) if marks is None else marks
-                marks[part.chosen] = found
-        return data, marks
+                taint = np.zeros_like(data) if taint is None else taint
+                taint[part.chosen] = found
+        return data, taint
 
     def load_prefixes(
-        self, lanes: Array, addresses: Array, width: int, counts: Array, how: How, later: list[Completion] | None = None
+        self,
+        lanes: Array,
+        addresses: Array,
+        width: int,
+        counts: Array,
+        how: CallOptions,
+        later: list[Completion] | None = None,
     ) -> Array:
         """From global memory, only the first `counts` bytes of each row. The rest are zeros."""
         whole = counts == width
@@ -71,14 +77,14 @@ class Memory:
         lanes: Array,
         addresses: Array,
         data: Array,
-        marks: Array | None,
-        how: How = STORE,
+        taint: Array | None,
+        how: CallOptions = STORE,
         later: list[Completion] | None = None,
     ) -> None:
         """With `later`, the bytes land now but no thread may touch them until the write is completed through it."""
         for part in self.addressing.resolve(space, lanes, addresses, data.shape[1], how, writes=True):
             values = data[part.chosen]
-            self._write(part, values, None if marks is None else marks[part.chosen], later is not None)
+            self._write(part, values, None if taint is None else taint[part.chosen], later is not None)
             if (races := part.storage.races) and how.manner != Manner.STRONG:
                 self._check_collisions(part, races, values)
             if races and later is not None:
@@ -91,45 +97,45 @@ class Memory:
         addresses: Array,
         width: int,
         change: Callable[[Array, Array, Array], tuple[Array, Array]],
-        marks: Array | None,
-        how: How,
+        taint: Array | None,
+        how: CallOptions,
     ) -> tuple[Array, Array | None]:
         """An atomic read and write. `change` gets the accesses' positions, their offsets and the bytes there, and
-        gives what each of them saw and what is left at its place in the end. `marks` are the operands', by lane."""
-        seen, seen_marks = np.empty((len(lanes), width), np.uint8), None
+        gives what each of them saw and what is left at its place in the end. `taint` are the operands', by lane."""
+        seen, seen_taint = np.empty((len(lanes), width), np.uint8), None
         for part in self.addressing.resolve(space, lanes, addresses, width, how, writes=True):
             before, found = part.storage.read(part.access.offsets, width)
             if found is not None and part.buffer:
                 self._uninitialized(part, found, "updates {}, which nothing has written")
                 found = None
-            if marks is not None:
-                spoiled = np.isin(part.access.offsets, part.access.offsets[marks[part.chosen]])
+            if taint is not None:
+                spoiled = np.isin(part.access.offsets, part.access.offsets[taint[part.chosen]])
                 found = np.where(spoiled[:, None], np.uint8(0xFF), np.zeros_like(before) if found is None else found)
             seen[part.chosen], after = change(np.arange(len(lanes))[part.chosen], part.access.offsets, before)
             self._write(part, after, found, in_flight=False, always_changes=True)
             if found is not None:
-                seen_marks = np.zeros_like(seen) if seen_marks is None else seen_marks
-                seen_marks[part.chosen] = found
-        return seen, seen_marks
+                seen_taint = np.zeros_like(seen) if seen_taint is None else seen_taint
+                seen_taint[part.chosen] = found
+        return seen, seen_taint
 
     def _write(
-        self, part: Part, values: Array, marks: Array | None, in_flight: bool, always_changes: bool = False
+        self, part: Part, values: Array, taint: Array | None, in_flight: bool, always_changes: bool = False
     ) -> None:
         wave, storage, access = self._wave, part.storage, part.access
         if part.buffer and part.buffer.read_only:
             place = self.addressing.place(part, access.offsets[0])
             wave.halt("out-of-bounds", access.lanes[0], f"writes {place}, which is read-only")
-        if part.buffer and marks is not None:
-            self._uninitialized(part, marks, "stores to {} a value that comes from something never written")
-            marks = None
+        if part.buffer and taint is not None:
+            self._uninitialized(part, taint, "stores to {} a value that comes from something never written")
+            taint = None
         changed = storage.peek(access.offsets, access.width) != values
         wave.note_effect(access.lanes)
         wave.progress += bool(changed.any())
         if storage.races:
             self._report(part, storage.races.write(wave.order, access, changed | always_changes, in_flight))
-        storage.write(access.offsets, values, marks)
+        storage.write(access.offsets, values, taint)
 
-    def _completion(self, races: RaceDetector, access: Access, how: How, writes: bool) -> Completion:
+    def _completion(self, races: RaceDetector, access: Access, how: CallOptions, writes: bool) -> Completion:
         order, line = self._wave.order, self._wave.line
 
         def complete(lanes: Array, unit: int | None) -> None:
@@ -161,8 +167,8 @@ class Memory:
             missing = "no fence.proxy.async lies between them" if race.unfenced else None
             self._wave.report_race(race.earlier, race.later, place, missing)
 
-    def _uninitialized(self, part: Part, marks: Array, action: str) -> None:
-        if marks.any():
-            first = int(np.argmax(marks.any(axis=1)))
+    def _uninitialized(self, part: Part, taint: Array, action: str) -> None:
+        if taint.any():
+            first = int(np.argmax(taint.any(axis=1)))
             place = self.addressing.place(part, part.access.offsets[first])
             self._wave.report("uninitialized", part.access.lanes[first], action.replace("{}", place))

@@ -19,8 +19,8 @@ from ptxgen.emulator.stamps import (
     COLUMN,
     IN_FLIGHT,
     TIME_SHIFT,
+    CallOptions,
     Clock,
-    How,
     Manner,
     time_of,
 )
@@ -87,7 +87,7 @@ class Ordering:
                 self._views = _widened(self._views, column + 32)
         return self._units[key]
 
-    def stamps(self, lanes: Array, line: int, how: How) -> Array:
+    def stamps(self, lanes: Array, line: int, how: CallOptions) -> Array:
         """For an access that `lanes` make, or ask a unit for, now."""
         agents = self._agents[lanes]
         time = self.clock.tick(line, how, int(agents[0]) & COLUMN) << TIME_SHIFT

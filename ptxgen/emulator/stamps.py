@@ -29,7 +29,7 @@ class Manner(IntEnum):
 
 
 @dataclass(frozen=True)
-class How:
+class CallOptions:
     """What kind of access an instruction makes. `unit` is the column of the unit that makes it, if any does."""
 
     action: str
@@ -37,7 +37,7 @@ class How:
     unit: int | None = None
 
 
-LOAD, STORE = How("load"), How("store")
+LOAD, STORE = CallOptions("load"), CallOptions("store")
 
 
 def time_of(stamps: Array) -> Array:
@@ -55,7 +55,7 @@ class Clock:
     def now(self) -> int:
         return len(self._events) - 1
 
-    def tick(self, line: int, how: How, column: int) -> int:
+    def tick(self, line: int, how: CallOptions, column: int) -> int:
         time = len(self._events)
         if time == len(self.manners):
             if time == _TIMES:

@@ -12,27 +12,27 @@ UNWRITTEN = 0xFF
 class Storage:
     def __init__(self, size: int) -> None:
         self.data = np.full(size, POISON, np.uint8)
-        self.marks = np.full(size, UNWRITTEN, np.uint8)
+        self.taint = np.full(size, UNWRITTEN, np.uint8)
         self.races: RaceDetector | None = None
 
     def grow(self, size: int) -> None:
         extra = (0, size - len(self.data))
         self.data = np.pad(self.data, extra, constant_values=POISON)
-        self.marks = np.pad(self.marks, extra, constant_values=UNWRITTEN)
+        self.taint = np.pad(self.taint, extra, constant_values=UNWRITTEN)
         if self.races:
             self.races.grow(size)
 
     def read(self, offsets: Array, width: int) -> tuple[Array, Array | None]:
-        """A row of bytes for each aligned offset, and their marks if any is set."""
+        """A row of bytes for each aligned offset, and their taint if any is set."""
         cells = offsets // width
-        marks = self.marks.reshape(-1, width).take(cells, axis=0)
-        return self.data.reshape(-1, width).take(cells, axis=0), marks if marks.any() else None
+        taint = self.taint.reshape(-1, width).take(cells, axis=0)
+        return self.data.reshape(-1, width).take(cells, axis=0), taint if taint.any() else None
 
     def peek(self, offsets: Array, width: int) -> Array:
         return self.data.reshape(-1, width).take(offsets // width, axis=0)
 
-    def write(self, offsets: Array, data: Array, marks: Array | None) -> None:
+    def write(self, offsets: Array, data: Array, taint: Array | None) -> None:
         # Whole cells, seen as single items, scatter many times faster than rows of bytes.
         cell, cells = np.dtype((np.void, data.shape[1])), offsets // data.shape[1]
         self.data.view(cell)[cells] = data.view(cell)[:, 0]
-        self.marks.view(cell)[cells] = np.zeros((), cell) if marks is None else marks.view(cell)[:, 0]
+        self.taint.view(cell)[cells] = np.zeros((), cell) if taint is None else taint.view(cell)[:, 0]

@@ -1,7 +1,7 @@
 """The state of the blocks that run together: one array for each register, across all their threads.
 
 Arrays in registers are never changed in place, so a move is free and anything derived from one can be cached.
-A register's marks say which of its bits come from something never written; None means that none do.
+A register's taint say which of its bits come from something never written; None means that none do.
 """
 
 from collections.abc import Callable, Sequence
@@ -76,7 +76,7 @@ class Wave:
             np.full(geometry.size, slot.initial(self), slot.storage) if slot.initial else blank[slot.storage]
             for slot in slots
         ]
-        self._marks: list[Array | None] = [None if slot.initial else unwritten[slot.storage] for slot in slots]
+        self._taint: list[Array | None] = [None if slot.initial else unwritten[slot.storage] for slot in slots]
         self._clean_for: list[Lanes | None] = [None] * len(slots)  # a group known to see no mark in the register
         self._parts: dict[object, Any] = {}
 
@@ -91,13 +91,13 @@ class Wave:
         part: T = self._parts[kind]
         return part
 
-    def marks(self, slot: int) -> Array | None:
+    def taint(self, slot: int) -> Array | None:
         """None unless a lane at this instruction sees a mark."""
-        marks = self._marks[slot]
-        if marks is None or self._clean_for[slot] is self.group:
+        taint = self._taint[slot]
+        if taint is None or self._clean_for[slot] is self.group:
             return None
-        if self.group.pick(marks).any():
-            return marks
+        if self.group.pick(taint).any():
+            return taint
         self._clean_for[slot] = self.group
         return None
 
@@ -105,33 +105,33 @@ class Wave:
         """The lanes in which any of these registers has a mark."""
         found = None
         for slot in slots:
-            if self._marks[slot] is not None and (marks := self.marks(slot)) is not None:
-                found = marks != 0 if found is None else found | (marks != 0)
+            if self._taint[slot] is not None and (taint := self.taint(slot)) is not None:
+                found = taint != 0 if found is None else found | (taint != 0)
         return found
 
     def decisive(self, slot: int, use: str) -> Array:
         """A register that decides an address, a predicate or a branch, and so must bear no mark."""
-        if self._marks[slot] is not None and (marks := self.marks(slot)) is not None:
-            guilty = (marks != 0) & self.active.mask
+        if self._taint[slot] is not None and (taint := self.taint(slot)) is not None:
+            guilty = (taint != 0) & self.active.mask
             if guilty.any():
                 self.halt("uninitialized", int(np.argmax(guilty)), f"takes {use} from something never written")
         return self.registers[slot]
 
-    def write(self, slot: int, values: Array, marks: Array | None = None) -> None:
-        """Set a register in the active lanes, from a value for every lane. Boolean `marks` cover whole registers."""
-        if marks is not None and marks.dtype != values.dtype:
-            marks = -marks.astype(values.dtype)
+    def write(self, slot: int, values: Array, taint: Array | None = None) -> None:
+        """Set a register in the active lanes, from a value for every lane. Boolean `taint` cover whole registers."""
+        if taint is not None and taint.dtype != values.dtype:
+            taint = -taint.astype(values.dtype)
         if self.active.count == self.live.count:
-            self.registers[slot], self._marks[slot], self._clean_for[slot] = values, marks, None
+            self.registers[slot], self._taint[slot], self._clean_for[slot] = values, taint, None
             return
-        mask, old = self.active.mask, self._marks[slot]
+        mask, old = self.active.mask, self._taint[slot]
         self.registers[slot] = np.where(mask, values, self.registers[slot])
-        if marks is None and (old is None or self._clean_for[slot] is self.group):
+        if taint is None and (old is None or self._clean_for[slot] is self.group):
             return
         clear = values.dtype.type(0)
-        merged = np.where(mask, clear if marks is None else marks, clear if old is None else old)
-        self._marks[slot] = merged if merged.any() else None
-        self._clean_for[slot] = self.group if marks is None and self.active is self.group else None
+        merged = np.where(mask, clear if taint is None else taint, clear if old is None else old)
+        self._taint[slot] = merged if merged.any() else None
+        self._clean_for[slot] = self.group if taint is None and self.active is self.group else None
 
     def spread(self, values: Array) -> Array:
         """A value for every lane, from those of the active lanes."""

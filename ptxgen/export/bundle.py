@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ptxgen.common.files import has_text, last_line
+from ptxgen.common.output import opens_with, write_files
 from ptxgen.errors import InputError, MachineError, ToolError
 from ptxgen.export.header import header_text
 from ptxgen.export.names import in_comment, prefix_of, stem_of
-from ptxgen.export.ops import interface_of
 from ptxgen.export.selection import Route, Selection, Served, select
 from ptxgen.export.source import Kernel, source_text
-from ptxgen.files import has_text, last_line
-from ptxgen.output import opens_with, write_files
+from ptxgen.opdef.interface import Interface
+from ptxgen.opdef.registry import definition_of
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import Target, get_target
 from ptxgen.spec import Spec, load_spec
@@ -71,7 +72,8 @@ def export(
     wanted = get_target(target) if isinstance(target, str) else target
     if not isinstance(spec, Spec):
         spec = load_spec(spec, check=None if results else lambda loaded: loaded.choose(wanted))
-    interface, prefix, stem = interface_of(spec.op), prefix_of(spec.name), stem_of(spec.name)
+    interface = interface_of(spec, wanted)
+    prefix, stem = prefix_of(spec.name), stem_of(spec.name)
     selection = select(spec, interface, wanted, None if results is None else Path(results))
     kernels, notes = _build(spec.name, selection)
     if prefix != spec.name:
@@ -85,6 +87,10 @@ def export(
     }
     chosen = kernels[0].emitted.plan.target
     return Export(prefix, chosen, files, kernels, selection.routes, selection.shapes, [*selection.notes, *notes])
+
+
+def interface_of(spec: Spec, target: Target | None = None) -> Interface:
+    return definition_of(spec.op).exporter.interface(spec.op, lambda: spec.choose(target).plan(), spec.shapes[0])
 
 
 def _origin(served: Served) -> str:

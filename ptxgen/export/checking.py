@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ptxgen.devices import Devices
 from ptxgen.export.bundle import Export
-from ptxgen.ops import Shape
+from ptxgen.opdef import Shape
 from ptxgen.verify import select_cases
+from ptxgen.verify.devices import Devices
 from ptxgen.verify.run import Result, run_cases
 
 

@@ -1,8 +1,8 @@
 """NAME.h. It says nothing of the kernels, so that tuning again leaves it as it is."""
 
 from ptxgen.export import literals
-from ptxgen.export.interface import Interface
 from ptxgen.export.names import in_comment, prefix_of, stem_of
+from ptxgen.opdef.interface import Interface
 
 
 def header_text(name: str, interface: Interface) -> str:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ptxgen.documents import DocumentError
+from ptxgen.common.documents import DocumentError
 from ptxgen.errors import ConfigError, InputError
-from ptxgen.export.interface import General, Interface, at_most
-from ptxgen.export.ops import generals_of
-from ptxgen.kernels import Candidate, choose
-from ptxgen.ops import Shape
+from ptxgen.opdef import Candidate, Shape
+from ptxgen.opdef.choice import choose
+from ptxgen.opdef.interface import FallbackKernel, Interface, at_most
+from ptxgen.opdef.registry import definition_of
 from ptxgen.plan import Dim
 from ptxgen.plan.expr import apply
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target
@@ -73,16 +73,16 @@ def select(spec: Spec, interface: Interface, target: Target | None, results: Pat
         if list(sizes.values()).count(sizes[each]) > 1 or not _is_aligned(spec, [each.shape])
     ]
     # Every kernel for aligned operands comes before any that would take them more slowly.
-    generals = generals_of(spec.op)
+    fallbacks = definition_of(spec.op).exporter.fallbacks(spec.op)
     for aligned in (True, False):
         for each in (each for each in listed if _is_aligned(spec, [each.shape]) == aligned):
             selection.routes.append(_route_below(interface, each, sizes[each]))
-        for general in (each for each in generals if _is_aligned(spec, each.shapes) == aligned):
+        for fallback in (each for each in fallbacks if _is_aligned(spec, each.shapes) == aligned):
             try:
-                _add_general(selection, spec, general, target)
+                _add_fallback(selection, spec, fallback, target)
             except ConfigError as refusal:
-                if general is generals[-1]:  # any other leaves its work to a later one
-                    lack = f"the spec's settings allow no kernel for {general.purpose}, which are refused"
+                if fallback is fallbacks[-1]:  # any other leaves its work to a later one
+                    lack = f"the spec's settings allow no kernel for {fallback.purpose}, which are refused"
                     selection.notes.append(f"{lack}: {refusal}")
     if all(route.conditions for route in selection.routes):
         selection.routes.append(Route("other sizes", (), selection.keep(spec.choose(target), spec.shapes)))
@@ -145,10 +145,10 @@ def _route_below(interface: Interface, served: Served, sizes: Sequence[int]) -> 
     return Route(f"{served.shape} and sizes a little below", bounds, served.kernel)
 
 
-def _add_general(selection: Selection, spec: Spec, general: General, target: Target) -> None:
-    op = spec.op.suited_to(general.shapes)
+def _add_fallback(selection: Selection, spec: Spec, fallback: FallbackKernel, target: Target) -> None:
+    op = spec.op.suited_to(fallback.shapes)
     try:
-        candidate = choose(op, general.shapes, target, {**general.preferred, **spec.kernel})
+        candidate = choose(op, fallback.shapes, target, {**fallback.preferred, **spec.kernel})
     except ConfigError:
-        candidate = choose(op, general.shapes, target, spec.kernel)
-    selection.routes.append(Route(general.purpose, general.conditions, selection.keep(candidate, general.shapes)))
+        candidate = choose(op, fallback.shapes, target, spec.kernel)
+    selection.routes.append(Route(fallback.purpose, fallback.conditions, selection.keep(candidate, fallback.shapes)))

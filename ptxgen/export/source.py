@@ -6,11 +6,11 @@ from itertools import accumulate
 
 from ptxgen.export import literals
 from ptxgen.export.header import size_parameters
-from ptxgen.export.interface import Interface
 from ptxgen.export.names import in_comment, prefix_of, stem_of
 from ptxgen.export.plans import plan_function
 from ptxgen.export.selection import Route
 from ptxgen.export.statements import Statements
+from ptxgen.opdef.interface import Interface
 from ptxgen.plan import Dim, Plan
 from ptxgen.plan.expr import Operation
 from ptxgen.plan.tensor_map import Boxes

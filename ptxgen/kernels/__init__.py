@@ -1,6 +1,1 @@
-"""How to compute an op: a folder to each family of kernels."""
-
-from ptxgen.kernels.choice import FAMILIES, candidates, choose, families_of
-from ptxgen.kernels.family import Candidate, Family
-
-__all__ = ["FAMILIES", "Candidate", "Family", "candidates", "choose", "families_of"]
+"""Parts of kernels that belong to no one op: tiles, pipelines, epilogue steps, and what cost models share."""

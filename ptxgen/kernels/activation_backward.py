@@ -2,7 +2,7 @@
 
 from ptxgen.builder import Builder
 from ptxgen.dtypes import DType, f32, u64
-from ptxgen.kernels.parts.activations import FORMULAS
+from ptxgen.kernels.activations import FORMULAS
 from ptxgen.plan import Plan, Symbol, Tensor, ceil_div
 from ptxgen.ptx.targets import Target
 

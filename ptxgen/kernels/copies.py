@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from ptxgen.builder import Builder, Pointer, TensorView, Value, warp
 from ptxgen.dtypes import DType, f32, s64, u32, u64
-from ptxgen.ops.grouped_gemm import PADDING
+from ptxgen.kernels.tiles.shared_tile import Offset
+from ptxgen.kernels.tiles.thread_map import ThreadMap
 from ptxgen.plan import Dim, Plan, Symbol, Tensor, ceil_div
 from ptxgen.ptx.targets import Target
-from ptxgen.tiles.shared_tile import Offset
-from ptxgen.tiles.thread_map import ThreadMap
 
+_LARGEST_U32 = 2**32 - 1
 _THREADS, _TILE = 256, 1024  # a tile's elements
 _WIDTHS = (4, warp.SIZE, _TILE)
 _SHORTEST_TRANSPOSED = 8  # a side that is shorter would leave most of a square tile empty
@@ -70,7 +70,7 @@ def strided_copy(source: DType, destination: DType, form: Form, target: Target) 
     turned = ((own[1], own[0]), [(right, below) for below, right in offsets]) if form.transposes else (own, offsets)
     elements = [place.load(source, inside) for place, inside in _places(origin, corner, *turned)]
     if source != destination:  # a negative id is huge once it is unsigned, and so is padding too
-        elements = [element.to(s64).to(u64).min(PADDING).to(u32) for element in elements]
+        elements = [element.to(s64).to(u64).min(_LARGEST_U32).to(u32) for element in elements]
     if form.transposes:
         elements = _transposed(b, elements, threads)
     for (place, inside), element in zip(_places(copy, corner, own, offsets), elements, strict=True):

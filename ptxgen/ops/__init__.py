@@ -1,6 +1,1 @@
-"""What to compute, with no tile sizes. References need NumPy, so they are imported only where they are used."""
-
-from ptxgen.ops.gemm import Alignment, Epilogue, Gemm, GemmShape
-from ptxgen.ops.op import Op, Shape
-
-__all__ = ["Alignment", "Epilogue", "Gemm", "GemmShape", "Op", "Shape"]
+"""The built-in ops, a folder to each. Only the registry loads them, and it finds a new folder by itself."""

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ptxgen.common.files import read_bytes
 from ptxgen.errors import InputError, PtxError, suggest
-from ptxgen.files import read_bytes
 from ptxgen.ptx import ir
 from ptxgen.ptx.parser import parse_module
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
+from ptxgen.common.extras import install_hint
 from ptxgen.errors import MachineError, ToolError
-from ptxgen.extras import install_hint
 
 _TIME_LIMIT_S = 300
 _DESCRIPTORS, _KILLED = "/proc/self/fd/", -9

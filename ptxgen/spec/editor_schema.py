@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ptxgen.documents.explain import expected_text
-from ptxgen.documents.values import BOOLEANS, NUMBER, SIZES, Schema, types_of
-from ptxgen.spec.ops import OPS
+from ptxgen.common.documents.explain import expected_text
+from ptxgen.common.documents.values import BOOLEANS, NUMBER, SIZES, Schema, types_of
+from ptxgen.opdef.registry import op_names
 from ptxgen.spec.schema import SYNONYMS, spec_schema
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"  # the last that editors support in full
@@ -18,7 +18,7 @@ _HAS_OP = {"anyOf": [{"required": [key]} for key in ("op", "Op", "OP", "oP")]}
 
 
 def editor_schema() -> dict[str, Any]:
-    by_op = {op: _as_written(spec_schema(op), f"#/definitions/{op}") for op in OPS}
+    by_op = {op: _as_written(spec_schema(op), f"#/definitions/{op}") for op in op_names()}
     for each in by_op.values():
         del each["required"]  # the key may be in any case
     first, *others = (each["properties"] for each in by_op.values())
@@ -27,7 +27,7 @@ def editor_schema() -> dict[str, Any]:
             "if": _HAS_OP | {"patternProperties": {_any_case(["op"]): _spellings([op])}},
             "then": {"$ref": f"#/definitions/{op}"},
         }
-        for op in OPS
+        for op in op_names()
     ]
     return {
         "$schema": _DRAFT,

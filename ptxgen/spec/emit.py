@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ptxgen.kernels import Candidate
-from ptxgen.ops import Shape
-from ptxgen.output import opens_with
+from ptxgen.common.output import opens_with
+from ptxgen.opdef import Candidate, Shape
+from ptxgen.opdef.registry import plugin_source
 from ptxgen.plan import Plan
-from ptxgen.plan.manifest import manifest
+from ptxgen.plan.manifest import code_hash, manifest
 from ptxgen.ptx.versions import oldest_driver
 from ptxgen.spec.schema import SPEC_FORMAT
 
@@ -24,6 +24,11 @@ class Emitted:
     shapes: tuple[Shape, ...]
     plan: Plan
     ptx: str
+
+    @property
+    def code_hash(self) -> str:
+        """Of the PTX without its header. For a user's op it covers the plugin too, whose reference judged the code."""
+        return code_hash(self.ptx[self.ptx.index("\n.version") + 1 :] + (plugin_source(self.candidate.op) or ""))
 
     def manifest(self) -> dict[str, Any]:
         examples = [self.candidate.op.sizes(shape) for shape in self.shapes]

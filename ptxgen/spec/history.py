@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ptxgen.common.files import file_stem
+from ptxgen.common.journal import Record
 from ptxgen.errors import InputError
-from ptxgen.files import file_stem
-from ptxgen.journal import Record
 from ptxgen.spec.trial_records import FAILING, RECORDS, sound_records
 
 _FAULTS = ("wrong", "crashed")  # these are the code's own, whatever the shape and the GPU

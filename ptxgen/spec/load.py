@@ -7,19 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ptxgen.documents import DocumentError, read_document
+from ptxgen.common.documents import DocumentError, read_document
+from ptxgen.common.files import file_stem
 from ptxgen.errors import InputError
-from ptxgen.files import file_stem
+from ptxgen.opdef.keys import sound, sound_settings
+from ptxgen.opdef.registry import definition_of, op_names
 from ptxgen.ptx.targets import TARGETS
-from ptxgen.spec.keys import MAX_OUTPUTS as MAX_OUTPUTS
-from ptxgen.spec.keys import sound, sound_settings
-from ptxgen.spec.ops import keys_of
 from ptxgen.spec.schema import SPEC_FORMAT, op_of, spec_schema, spelling
 from ptxgen.spec.spec import Spec
 
 SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_SPECS = (".manifest.json", ".schema.json")
 MAX_CANDIDATES = 10_000
+
+
+class UnknownOp(DocumentError):
+    """A spec whose other keys cannot be judged."""
 
 
 def find_specs(paths: Sequence[Path], suffixes: Sequence[str] = SPEC_SUFFIXES) -> list[Path]:
@@ -73,10 +76,19 @@ def load_spec(path: Path | str | Mapping[str, Any], check: Callable[[Spec], obje
     if not isinstance(document.values, dict):
         document.raise_mistakes()
 
+    if (
+        "op" in document.values
+        and not document.is_sound("op")
+        and str(document.values["op"])[:3].lower() != op_of(document.values)[:3]
+    ):
+        known = f"the ops are {', '.join(op_names())}, and --plugin FILE.py adds your own"
+        raise UnknownOp(
+            [document.mistake(("op",), f"there is no op named {str(document.values['op'])[:100]!r}; {known}")]
+        )
     if (version := sound(document, "format", SPEC_FORMAT)) > SPEC_FORMAT:
         message = f"this spec has format {version}, and this ptxgen reads up to {SPEC_FORMAT}; upgrade ptxgen"
         raise DocumentError([document.mistake(("format",), message)])
-    op, listed = keys_of(op_of(document.values)).read(document)
+    op, listed = definition_of(op_of(document.values)).spec_keys.read(document)
     shapes, tune = tuple(dict.fromkeys(listed)), sound_settings(document, "tune")
     if (count := math.prod(map(len, tune.values()))) > MAX_CANDIDATES:
         document.blame(("tune",), f"the lists make {count:,} combinations; the limit is {MAX_CANDIDATES:,}")

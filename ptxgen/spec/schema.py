@@ -6,14 +6,13 @@ from dataclasses import Field, fields
 from functools import cache
 from typing import Any
 
-from ptxgen.documents.spelling import DTYPE_SYNONYMS, plain
-from ptxgen.documents.values import Schema
-from ptxgen.kernels.choice import KINDS, families_of
-from ptxgen.kernels.family import expected_form
+from ptxgen.common.documents.spelling import DTYPE_SYNONYMS, plain
+from ptxgen.common.documents.values import Schema
+from ptxgen.opdef import OpDef
+from ptxgen.opdef.family import KINDS
+from ptxgen.opdef.keys import choice, count, field_schema, optional_section, section
+from ptxgen.opdef.registry import definition_of, op_names
 from ptxgen.ptx.targets import TARGETS, target_name
-from ptxgen.spec.keys import MAX_SHAPES as MAX_SHAPES
-from ptxgen.spec.keys import choice, count, optional_section, section
-from ptxgen.spec.ops import OPS, keys_of
 
 SPEC_FORMAT = 1
 SYNONYMS = {
@@ -32,30 +31,36 @@ def spelling(word: str) -> str:
 def op_of(top: Mapping[str, Any]) -> str:
     """The op whose keys a spec has. For a misspelt one it is the nearest, so that no other mistakes follow."""
     written = spelling(str(top.get("op")).strip()[:100])
-    if written in OPS:
+    if written in op_names(installed=False) or written in (ops := op_names()):
         return written
     from difflib import get_close_matches
 
-    return next((op for op in OPS if op[:3] == written[:3]), None) or (get_close_matches(written, OPS, 1) or OPS)[0]
+    return next((op for op in ops if op[:3] == written[:3]), None) or (get_close_matches(written, ops, 1) or ops)[0]
 
 
 def _setting(options: list[Field[Any]]) -> dict[str, Any]:
     """For a key that these families have, each with rules of its own that it checks itself."""
-    description = options[0].metadata["description"]
-    if isinstance(options[0].default, bool):
-        return {"type": "boolean", "description": description}
-    number = count(max(option.metadata["most"] for option in options), description, least=1)
-    lists = [option.default for option in options if isinstance(option.default, tuple)]
-    if not lists:
+    first, *_ = schemas = [field_schema(option, least=1) for option in options]
+    if "enum" in first:
+        return choice(dict.fromkeys(word for each in schemas for word in each.get("enum", ())), first["description"])
+    if first["type"] not in ("integer", "array"):
+        return first
+    numbers = [each.get("items", each) for each in schemas]
+    most, least = max(each["maximum"] for each in numbers), min(each["minimum"] for each in numbers)
+    number = count(most, first["description"], least)
+    if not (lists := [each for each in schemas if each["type"] == "array"]):
         return number
-    sizes = {"type": "array", "items": number, "minItems": len(lists[0]), "maxItems": len(lists[0])}
-    sizes |= {"description": description, "x-sizes": True, "x-expected": expected_form(lists[0])}
+    sizes = lists[0] | {"items": number, "description": first["description"]}
     return sizes if len(lists) == len(options) else number | sizes | {"type": ["array", "integer"]}
 
 
+def spec_schema(op: str) -> Schema:
+    return _schema(definition_of(op), tuple(op_names(installed=False)))
+
+
 @cache
-def spec_schema(op: str = "gemm") -> Schema:
-    families, options = families_of(op), defaultdict[str, list[Field[Any]]](list)
+def _schema(definition: OpDef, ops: tuple[str, ...]) -> Schema:
+    families, options = definition.families_by_name, defaultdict[str, list[Field[Any]]](list)
     for family in families.values():
         for option in fields(family.config):
             options[option.name].append(option)
@@ -69,9 +74,9 @@ def spec_schema(op: str = "gemm") -> Schema:
     top = {
         "format": {"type": "integer", "minimum": 1, "description": "The version of the spec format; 1 unless given."},
         "name": name | {"description": "Names the output files; the spec file's stem unless given."},
-        "op": choice(OPS, "What to compute."),
+        "op": choice(ops, "What to compute."),
         "target": choice(TARGETS, "The GPU architecture; sm_80 unless given, or for `ptxgen tune` the GPU's."),
-        **keys_of(op).properties,
+        **definition.spec_keys.properties,
         "kernel": optional_section(settings, "How to compute it. A cost model chooses whatever is left out."),
         "tune": optional_section(lists, "Values of kernel's keys for `ptxgen tune` to try."),
         "$schema": {"type": "string", "description": "Where an editor finds this schema; ptxgen ignores it."},

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ptxgen.documents import Document, DocumentError
+from ptxgen.common.documents import Document, DocumentError
 from ptxgen.errors import ConfigError
-from ptxgen.kernels import Candidate, candidates, choose
-from ptxgen.kernels.choice import first_candidate
-from ptxgen.kernels.family import axes_of, setting_text
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Candidate, Op, Shape
+from ptxgen.opdef.choice import candidates, choose, first_candidate
+from ptxgen.opdef.family import axes_of, setting_text
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target
 
 
@@ -42,7 +41,7 @@ class Spec:
     def search_space(self, shape: Shape, target: Target) -> list[Candidate]:
         """The candidates for one shape, which may assume all that this shape allows."""
         op = self.op.suited_to([shape])
-        key = op, getattr(op, "plain_shapes", None), target  # most shapes have the same space
+        key = op, target  # most shapes have the same space
         if key not in self._spaces:
             with self._placing_refusals(tuning=True):
                 self._spaces[key] = candidates(op, target, self.axes)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from ptxgen.journal import Record, numbered_records
+from ptxgen.common.journal import Record, numbered_records
 
 T = TypeVar("T")
 RECORDS, RECORD_FORMAT = "trials.jsonl", 1
@@ -97,6 +97,6 @@ def _spec_fault(spec: object) -> str | None:
     for key, kind in (("name", str), ("op", str), ("target", str), ("shape", dict), ("kernel", dict)):
         if type(spec.get(key)) is not kind:
             return f"its spec has no usable {key}"
-    if not all(type(spec["shape"].get(size)) is int for size in "mnk"):
-        return "its shape lacks m, n or k"
+    if not any(type(size) is int for size in spec["shape"].values()):
+        return "its shape has no sizes"
     return None

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ptxgen.errors import ConfigError, InputError
-from ptxgen.kernels import Candidate, choose
-from ptxgen.kernels.choice import mean_log_estimate
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Candidate, Op, Shape
+from ptxgen.opdef.choice import choose, mean_log_estimate
+from ptxgen.opdef.registry import plugin_source
 from ptxgen.ptx.targets import Target
-from ptxgen.spec.emit import full_spec
+from ptxgen.spec.emit import emit, full_spec
 from ptxgen.spec.history import Entry, History, kernel_key, place_name
-from ptxgen.spec.load import load_spec
+from ptxgen.spec.load import UnknownOp, load_spec
 from ptxgen.spec.spec import Spec
 from ptxgen.spec.trial_records import RECORDS, fastest
 
@@ -28,7 +28,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Confirmed:
-    """A stored kernel that has passed the awkward shapes, made afresh for the spec that asks."""
+    """A stored kernel that has passed the edge cases, made afresh for the spec that asks."""
 
     candidate: Candidate
     entry: Entry
@@ -40,12 +40,12 @@ class Confirmed:
 
 
 def winner_name(shape: Shape) -> str:
-    plain = len(shape.to_dict()) == 3
+    plain = shape.to_dict() == shape.extents
     return f"{_stem(shape)}{'' if plain else f'-{hashlib.sha256(str(shape).encode()).hexdigest()[:8]}'}.yaml"
 
 
 def _stem(shape: Shape) -> str:
-    return f"winner-{shape.m}x{shape.n}x{shape.k}"
+    return f"winner-{shape.stem}"
 
 
 def stored_choice(spec: Spec, results: Path, target: Target | None = None, gpu: str | None = None) -> Choice:
@@ -94,11 +94,14 @@ def confirmed_kernels(spec: Spec, shape: Shape, history: History, target: Target
     for entry, tuned in _stored(history, op, shape):
         if tuned.target is None or target not in (None, tuned.target):
             continue
-        if _problem(tuned.op, *tuned.shapes) != _problem(op, shape):
+        if [tuned.op.problem(each) for each in tuned.shapes] != [op.problem(shape)]:
             continue
         try:  # the spec's other shapes may assume less than this one does
             candidate = choose(spec.op, spec.shapes, tuned.target, tuned.kernel)
         except ConfigError:
+            continue
+        # A user's op may have been edited since, and the result is then of other code.
+        if plugin_source(op) and entry.code_hash != emit("", candidate, []).code_hash:
             continue
         if spec.allows(candidate) and not history.fault(entry.spec, entry.code_hash, entry.run):
             yield Confirmed(candidate, entry, tuned.shapes[0].to_dict() == shape.to_dict())
@@ -108,7 +111,10 @@ def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[Entry, Spe
     """The confirmed kernels of an op with these sizes. A winner's file counts too, unless its trials have failed."""
     filed = set()
     for path in history.paths(f"{_stem(shape)}[-.]*yaml"):
-        tuned = load_spec(path)
+        try:
+            tuned = load_spec(path)
+        except UnknownOp:  # another's, whose plugin is not loaded
+            continue
         with suppress(InputError):  # this ptxgen cannot make its kernel
             keys = full_spec(tuned.name, tuned.choose(), tuned.shapes)
             entry = history.find(path.with_name(RECORDS), keys) or Entry(path, path.resolve().parent.name, keys)
@@ -127,14 +133,4 @@ def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[Entry, Spe
 
 def _is_like(keys: Mapping[str, Any], op: Op, shape: Shape) -> bool:
     """A quick test, which spares reading most specs."""
-    return keys["op"] == op.name and all(keys["shape"][size] == getattr(shape, size) for size in "mnk")
-
-
-def _problem(op: Op, *shapes: Shape) -> object:
-    """As a kernel sees it: without the data, the routing or the values of alpha and beta that it was tuned on."""
-    keys = op.spec_keys()
-    epilogue = {key: key == "beta" or value for key, value in keys.pop("epilogue", {}).items() if key != "alpha"}
-    sizes = [
-        {name: size for name, size in op.sizes(shape).items() if name not in ("alpha", "beta")} for shape in shapes
-    ]
-    return op.name, keys, epilogue, sizes, getattr(op, "alignment", None)
+    return bool(keys["op"] == op.name and shape.extents.items() <= keys["shape"].items())

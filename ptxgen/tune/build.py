@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from ptxgen.cuda.modules import Assembled
 from ptxgen.errors import MachineError, ToolError
-from ptxgen.kernels import Candidate
-from ptxgen.ops import Shape
+from ptxgen.opdef import Candidate, Shape
 from ptxgen.plan.manifest import code_hash
 from ptxgen.ptx import tools
 from ptxgen.spec.emit import Emitted, emit
@@ -30,9 +29,8 @@ def build(candidate: Candidate, shape: Shape, arch: str | None) -> Built:
 
 
 def assembled(kernel: Emitted, arch: str | None) -> Built:
-    code = code_hash(kernel.ptx[kernel.ptx.index("\n.version") + 1 :])
     launch = code_hash(json.dumps(kernel.manifest()["launches"]))[:16]
-    built = Built(replace(kernel, plan=kernel.plan.without_code()), code, launch)
+    built = Built(replace(kernel, plan=kernel.plan.without_code()), kernel.code_hash, launch)
     if arch is None or tools.find_tool("ptxas") is None:
         return built
     try:

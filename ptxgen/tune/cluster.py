@@ -1,14 +1,15 @@
-"""Lanes on a Ray cluster. Each is an actor that holds a worker process, so faults are handled as they are locally."""
+"""Workers on a Ray cluster. Each is an actor that holds a worker process, so faults are handled as they are locally."""
 
 import logging
 import os
 from typing import Any, Self, TypeVar
 
+from ptxgen.common.extras import install_hint
+from ptxgen.common.files import last_line
+from ptxgen.common.workers import Ending, JobError, OutOfTime, StartError
 from ptxgen.errors import DeviceError
-from ptxgen.extras import install_hint
-from ptxgen.files import last_line
-from ptxgen.tune.crew import Job, Lane
-from ptxgen.workers import Ending, JobError, OutOfTime, StartError
+from ptxgen.tune.runners import worker_on
+from ptxgen.tune.worker_pool import DeviceWorker, Job
 
 T = TypeVar("T")
 _MOST_EMULATORS = 16
@@ -20,8 +21,6 @@ class _Host:
     """Runs on the cluster. Ray shows it only its own GPU."""
 
     def __init__(self, gpu: bool) -> None:
-        from ptxgen.tune.fleet import worker_on
-
         self._worker = worker_on(0 if gpu else None)
 
     def call(self, job: Job[Any], limit: float) -> tuple[Ending | str, Any]:
@@ -102,7 +101,7 @@ class Cluster:
             actor.close()
         self._ray.shutdown()
 
-    def lanes(self, gpus: bool) -> list[Lane]:
+    def workers(self, gpus: bool) -> list[DeviceWorker]:
         """One for each GPU that is free, or else for each core."""
         free = self._ray.available_resources()
         actors = [

@@ -1,26 +1,21 @@
-"""Finding the workers that `--device` and `--ray` allow, and making a crew of those that are alike."""
+"""Finding the workers that `--device` and `--ray` allow, and making a pool of those that are alike."""
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from operator import methodcaller
 from typing import Self
 
+from ptxgen.common.provenance import source_hash
+from ptxgen.common.workers import JobError, Pool, StartError
 from ptxgen.cuda.driver import Driver
-from ptxgen.devices import parse_device
 from ptxgen.errors import DeviceError
-from ptxgen.provenance import source_hash
 from ptxgen.ptx.targets import Target
-from ptxgen.tune.crew import PATIENCE, Crew, Lane
-from ptxgen.tune.runners import Runner, Station, runner_on
-from ptxgen.workers import JobError, Pool, StartError, Worker
+from ptxgen.tune.runners import DeviceInfo, worker_on
+from ptxgen.tune.worker_pool import PATIENCE, DeviceWorker, WorkerPool
+from ptxgen.verify.devices import parse_device
 
 _MOST_EMULATORS = 4  # on this machine: only a few leaders take long
-
-
-def worker_on(ordinal: int | None) -> Worker[Runner]:
-    return Worker(partial(runner_on, ordinal), methodcaller("check"))
 
 
 class Fleet:
@@ -30,7 +25,7 @@ class Fleet:
         self._kind, self._ordinal = parse_device(device)
         self._address, self._open, self.notes = ray, ExitStack(), list[str]()
         self._no_gpu = "as asked"
-        self._crews: dict[bool, list[Crew]] = {}
+        self._pools: dict[bool, list[WorkerPool]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as opening:
@@ -46,42 +41,42 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def pick(self, target: Target) -> tuple[Crew, str]:
-        """The largest crew that can run code of `target`, and a line that says what it is."""
-        crews = [] if self._kind == "emulator" else self._hired(gpus=True)
+    def pick(self, target: Target) -> tuple[WorkerPool, str]:
+        """The largest pool that can run code of `target`, and a line that says what it is."""
+        pools = [] if self._kind == "emulator" else self._hired(gpus=True)
         reason, where = self._no_gpu, "" if self._cluster is None else " of the Ray cluster"
-        for crew in crews:
-            assert crew.station.model
-            assert crew.station.capability
-            if target.runs_on(crew.station.capability):
-                idle = sum(other.size for other in crews) - crew.size
+        for pool in pools:
+            assert pool.device_info.model
+            assert pool.device_info.capability
+            if target.runs_on(pool.device_info.capability):
+                idle = sum(other.size for other in pools) - pool.size
                 others = f"; {idle} of another model or driver stay idle" if idle else ""
-                return crew, f"{crew.size} {crew.station.model.name}{where}{others}"
-            reason = f"{crew.station.model.name} cannot run {target.name} code"
+                return pool, f"{pool.size} {pool.device_info.model.name}{where}{others}"
+            reason = f"{pool.device_info.model.name} cannot run {target.name} code"
         if self._kind == "cuda":
             raise DeviceError(f"cannot use cuda{'' if self._ordinal is None else f':{self._ordinal}'}: {reason}")
-        for crew in self._hired(gpus=False):
-            return crew, f"the emulator, in {crew.size} workers{where} ({reason})"
+        for pool in self._hired(gpus=False):
+            return pool, f"the emulator, in {pool.size} workers{where} ({reason})"
         raise DeviceError(f"no worker could be started: {self._no_gpu}")
 
-    def _hired(self, gpus: bool) -> list[Crew]:
-        if gpus not in self._crews:
-            lanes, alike = self._lanes(gpus), defaultdict[Station, list[Lane]](list)
-            with ThreadPoolExecutor(max(1, len(lanes))) as threads:
-                for lane, station in zip(lanes, threads.map(self._station, lanes), strict=True):
-                    if station:
-                        alike[station].append(lane)
-            crews = (Crew(station, each, self._builders) for station, each in alike.items())
-            self._crews[gpus] = sorted(crews, key=lambda crew: -crew.size)
-        return self._crews[gpus]
+    def _hired(self, gpus: bool) -> list[WorkerPool]:
+        if gpus not in self._pools:
+            workers, alike = self._workers(gpus), defaultdict[DeviceInfo, list[DeviceWorker]](list)
+            with ThreadPoolExecutor(max(1, len(workers))) as threads:
+                for worker, device_info in zip(workers, threads.map(self._device_info, workers), strict=True):
+                    if device_info:
+                        alike[device_info].append(worker)
+            pools = (WorkerPool(device_info, each, self._builders) for device_info, each in alike.items())
+            self._pools[gpus] = sorted(pools, key=lambda pool: -pool.size)
+        return self._pools[gpus]
 
-    def _lanes(self, gpus: bool) -> list[Lane]:
+    def _workers(self, gpus: bool) -> list[DeviceWorker]:
         if self._cluster is not None:
             if gpus and self._ordinal is not None:
                 raise DeviceError("Ray deals out the GPUs, so with --ray the device cannot have a number")
-            lanes = self._cluster.lanes(gpus)
-            self._no_gpu = self._no_gpu if lanes else f"the cluster has no free {'GPU' if gpus else 'core'}"
-            return lanes
+            workers = self._cluster.workers(gpus)
+            self._no_gpu = self._no_gpu if workers else f"the cluster has no free {'GPU' if gpus else 'core'}"
+            return workers
         ordinals = self._ordinals() if gpus else [None] * min(self._builders.size, _MOST_EMULATORS)
         return [self._open.enter_context(worker_on(ordinal)) for ordinal in ordinals]
 
@@ -92,14 +87,14 @@ class Fleet:
             self._no_gpu = str(error)
             return []
 
-    def _station(self, lane: Lane) -> Station | None:
+    def _device_info(self, worker: DeviceWorker) -> DeviceInfo | None:
         try:
-            station: Station = lane.call(methodcaller("station"), PATIENCE)
+            device_info: DeviceInfo = worker.call(methodcaller("device_info"), PATIENCE)
         except (JobError, StartError) as error:
             self._no_gpu = str(error)
         else:
-            if station.source == source_hash():
-                return station
+            if device_info.source == source_hash():
+                return device_info
             self._no_gpu = "it has another version of ptxgen; install the same one on every machine"
         self.notes.append(f"a worker was left out: {self._no_gpu}")
         return None

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ptxgen.errors import InputError
-from ptxgen.kernels import Candidate
-from ptxgen.kernels.family import any_candidate
+from ptxgen.opdef import Candidate
+from ptxgen.opdef.family import any_candidate
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ptxgen.documents.syntax import decode
-from ptxgen.documents.values import Unreadable
+from ptxgen.common.documents.syntax import decode
+from ptxgen.common.documents.values import Unreadable
+from ptxgen.common.files import printable, read_bytes
 from ptxgen.errors import InputError
-from ptxgen.files import printable, read_bytes
 from ptxgen.spec.trial_records import FAILING
 from ptxgen.tune.tables import TABLE_FORMAT
 

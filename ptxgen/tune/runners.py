@@ -4,21 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
 from typing import Any, TypeAlias
 
+from ptxgen.common.provenance import source_hash
+from ptxgen.common.workers import Worker
 from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.monitor import Monitor
 from ptxgen.cuda.timing import Graph, captured, median_and_spread, plan_launcher, rotated, time_graph, time_interleaved
 from ptxgen.emulator import Emulator
 from ptxgen.errors import KernelFault
-from ptxgen.kernels.gpus import Gpu, typical_gpu
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Case, Op, Shape
+from ptxgen.opdef.gpus import Gpu, typical_gpu
+from ptxgen.opdef.registry import definition_of
 from ptxgen.plan.device import Device
-from ptxgen.provenance import source_hash
 from ptxgen.ptx.targets import target_for
 from ptxgen.tune.build import Built
-from ptxgen.verify import Case, Problem, Verdict, awkward_cases, select_cases
-from ptxgen.verify.cases import one_tile
+from ptxgen.verify import Problem, Verdict, edge_cases, select_cases
 from ptxgen.verify.run import run_cases
 from ptxgen.verify.selection import does_not_fit
 
@@ -29,8 +32,8 @@ _RACE_MS, _RACE_ROUNDS = 100.0, 12  # for each finalist
 
 
 @dataclass(frozen=True)
-class Station:
-    """What a runner has. Times from unequal stations are never compared."""
+class DeviceInfo:
+    """What a runner has. Times from unequal devices are never compared."""
 
     source: str  # the hash of its ptxgen
     model: Gpu | None = None  # None for the emulator
@@ -48,14 +51,18 @@ def runner_on(ordinal: int | None) -> "Runner":
     return Checker(Emulator()) if ordinal is None else Timer(CudaDevice(ordinal))
 
 
+def worker_on(ordinal: int | None) -> Worker["Runner"]:
+    return Worker(partial(runner_on, ordinal), methodcaller("check"))
+
+
 class Runner(ABC):
     """A fault of the GPU is raised, not returned, so that the process which it has ruined is replaced."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._seed = device, 0
 
-    def station(self) -> Station:
-        return Station(source_hash())
+    def device_info(self) -> DeviceInfo:
+        return DeviceInfo(source_hash())
 
     def check(self) -> None:  # noqa: B027
         """Raises if the device can run nothing more."""
@@ -77,7 +84,7 @@ class Runner(ABC):
         raise NotImplementedError("only a GPU can time")
 
     def confirm(self, built: Built) -> Facts:
-        """Run a leader on awkward shapes: sizes are run-time parameters, so it will meet more than one."""
+        """Run a leader on edge cases: sizes are run-time parameters, so it will meet more than one."""
         for result in run_cases(built.kernel, self._confirming_cases(built), self._device, self._seed):
             if result.crashed:
                 raise KernelFault(f"on {result.case.shape}: {result.verdict.problems[0]}")
@@ -95,9 +102,9 @@ class Checker(Runner):
     def trial(self, built: Built, best_ms: float | None) -> Facts:
         if built.refusal:
             return {"status": "refused", "cause": built.refusal}
-        kernel, outline = built.kernel, built.kernel.candidate.outline()
+        kernel = built.kernel
         (like,), op = kernel.shapes, kernel.candidate.op
-        shape = one_tile(op, outline, min(like.k, 2 * outline.tile[2]), like)
+        shape = definition_of(op).test_cases.tuning_shape(kernel.candidate, like)
         verdict = Problem(op, shape, self._seed).check(self._device, kernel.plan, kernel.ptx)
         return _facts(verdict, shape) | {"compiler": built.assembled and built.assembled.compiler}
 
@@ -110,10 +117,10 @@ class Timer(Runner):
         super().__init__(gpu)
         self._gpu, self._cleanup = gpu, ExitStack()
         self._staged: tuple[Op, Shape, int] | None = None
-        self._station = Station(source_hash(), gpu_model(gpu), gpu.capability, Monitor(gpu).driver)
+        self._device_info = DeviceInfo(source_hash(), gpu_model(gpu), gpu.capability, Monitor(gpu).driver)
 
-    def station(self) -> Station:
-        return self._station
+    def device_info(self) -> DeviceInfo:
+        return self._device_info
 
     def check(self) -> None:
         self._gpu.make_current()
@@ -155,7 +162,7 @@ class Timer(Runner):
     def _confirming_cases(self, built: Built) -> list[Case]:
         kernel = built.kernel
         self._gpu.modules.load(kernel.ptx, built.assembled)
-        return awkward_cases(kernel.candidate.op, kernel.candidate.outline(), far=False)
+        return edge_cases(kernel.candidate, kernel.shapes[0], far=False)
 
     def _upload(self) -> None:
         self.clear()

@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from ptxgen.kernels import Candidate
-from ptxgen.tune.crew import Crew
+from ptxgen.opdef import Candidate
 from ptxgen.tune.strategies import Strategy, make_strategy
 from ptxgen.tune.trial import Standings, Trial
 from ptxgen.tune.trials import Setting, Trials
+from ptxgen.tune.worker_pool import WorkerPool
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
-_AHEAD = 6  # candidates that are built while the lanes run others
+_AHEAD = 6  # candidates that are built while the workers run others
 _ESTIMATED_LEADERS = 3  # an estimate may be wrong, so the runners-up are confirmed too
 
 
 class Search:
-    def __init__(self, crew: Crew, space: Sequence[Candidate], setting: Setting, strategy: str) -> None:
-        self._crew, self._setting, self._limits, self._strategy = crew, setting, setting.limits, strategy
+    def __init__(self, pool: WorkerPool, space: Sequence[Candidate], setting: Setting, strategy: str) -> None:
+        self._pool, self._setting, self._limits, self._strategy = pool, setting, setting.limits, strategy
         self._space = list(filter(setting.limits.may_run, space))
-        self._prior = [each.estimate(setting.shape, crew.model(each.target)) for each in self._space]
+        self._prior = [each.estimate(setting.shape, pool.model(each.target)) for each in self._space]
         self._resumed = 0
 
     def standings(self, trials: Trials) -> Standings:
@@ -31,9 +31,9 @@ class Search:
     def build_ahead(self) -> None:
         """Start on the candidates that a fresh search opens with, for a caller whose GPU is still busy."""
         strategy = self._new_strategy()
-        for _ in range(min(self._limits.budget, self._crew.size + _AHEAD)):
+        for _ in range(min(self._limits.budget, self._pool.size + _AHEAD)):
             if (index := strategy.ask()) is not None:
-                self._crew.build(self._space[index], self._setting.shape)
+                self._pool.build(self._space[index], self._setting.shape)
 
     def run(
         self, trials: Trials, winners: Sequence[Candidate], fresh: bool = False, progress: Progress = lambda *_: None
@@ -59,7 +59,7 @@ class Search:
     def _explore(self, trials: Trials, strategy: Strategy, first: deque[int], progress: Progress) -> None:
         begun, started, running = self._resumed, time.monotonic(), deque[tuple[int, Future[Trial | None]]]()
         budget = min(max(self._limits.budget, begun + len(first)), len(self._space))
-        with _threads(most := self._crew.size + _AHEAD) as threads:
+        with _threads(most := self._pool.size + _AHEAD) as threads:
             while True:
                 late = self._limits.seconds is not None and time.monotonic() - started >= self._limits.seconds
                 may_begin = begun < budget and len(running) < most and not ((late and begun) or trials.given_up)
@@ -68,15 +68,15 @@ class Search:
                     begun += 1
                 elif running:
                     progress("trying", begun - len(running), max(budget, begun))
-                    # In the order of asking, so that which lane is the quicker changes nothing.
+                    # In the order of asking, so that which worker is the quicker changes nothing.
                     index, attempt = running.popleft()
                     strategy.tell(index, trial.time_ms if (trial := attempt.result()) else None)
                 else:
                     return
 
     def _settle(self, trials: Trials, progress: Progress) -> None:
-        """Until the leaders have passed the awkward shapes too. One that fails makes way for the next."""
-        measured = self._crew.station.model is not None
+        """Until the leaders have passed the edge cases too. One that fails makes way for the next."""
+        measured = self._pool.device_info.model is not None
         wanted = 1 if measured else _ESTIMATED_LEADERS
         trials.drop_faulty()
         with _threads(wanted) as threads:
@@ -93,7 +93,7 @@ class Search:
 
 @contextmanager
 def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """After an interrupt the threads are not waited for: they end when the crew's processes do."""
+    """After an interrupt the threads are not waited for: they end when the pool's processes do."""
     threads = ThreadPoolExecutor(count)
     try:
         yield threads

@@ -14,13 +14,12 @@ from typing import Any
 import yaml
 
 from ptxgen import __version__
+from ptxgen.common.files import file_stem, printable
+from ptxgen.common.journal import append_record, refuse_foreign
+from ptxgen.common.output import check_replaceable, opens_with, write_files
 from ptxgen.errors import InputError
-from ptxgen.files import file_stem, printable
-from ptxgen.journal import append_record, refuse_foreign
-from ptxgen.kernels import Candidate
-from ptxgen.kernels.gpus import Gpu
-from ptxgen.ops import Shape
-from ptxgen.output import check_replaceable, opens_with, write_files
+from ptxgen.opdef import Candidate, Shape
+from ptxgen.opdef.gpus import Gpu
 from ptxgen.ptx.targets import Target
 from ptxgen.spec import Spec, load_spec
 from ptxgen.spec.emit import full_spec

@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Mapping, Sequence
 
-from ptxgen.files import markdown_text, printable
-from ptxgen.kernels.family import setting_text
+from ptxgen.common.files import markdown_text, printable
+from ptxgen.opdef.family import setting_text
 from ptxgen.ptx.targets import Target
 from ptxgen.tune.trial import Basis, Standings, Trial
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ptxgen.kernels import Candidate
-from ptxgen.ops import Shape
+from ptxgen.opdef import Candidate, Shape
 
 # verified: right on every case that was run. refused: ptxas, the driver or the GPU would not take it.
 Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"]
@@ -32,7 +31,7 @@ class Trial:
     stage: Stage = "timed"
     first_ms: float | None = None  # a finalist's time before its race
     race: str | None = None  # names the set of finalists
-    confirmed: bool = False  # it has passed the awkward shapes
+    confirmed: bool = False  # it has passed the edge cases
     same_code_as: str | None = None  # the candidate whose result this one shares
     source: str | None = None  # the hash of the ptxgen that generated its code
 
@@ -72,7 +71,7 @@ class Standings:
 
     @property
     def winner(self) -> Trial | None:
-        """The leader, once it has passed the awkward shapes."""
+        """The leader, once it has passed the edge cases."""
         leader = next((trial for trial in self.trials if trial.same_code_as is None), None)
         return leader if leader and leader.confirmed and leader.status == "verified" else None
 

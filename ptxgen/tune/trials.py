@@ -1,4 +1,4 @@
-"""One shape's trials: each is built, run on a lane and saved as it ends, unless an earlier run has done that."""
+"""One shape's trials: each is built, run on a worker and saved as it ends, unless an earlier run has done that."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 
+from ptxgen.common.files import last_line
+from ptxgen.common.workers import JobError
 from ptxgen.errors import MachineError
-from ptxgen.files import last_line
-from ptxgen.kernels import Candidate
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Candidate, Op, Shape
+from ptxgen.opdef.registry import plugin_source
 from ptxgen.plan.manifest import code_hash
 from ptxgen.tune.build import Built, assembler
-from ptxgen.tune.crew import Crew, Job
 from ptxgen.tune.limits import Limits
 from ptxgen.tune.runners import Facts
 from ptxgen.tune.store import Store
 from ptxgen.tune.trial import Status, Trial, ranked
-from ptxgen.workers import JobError
+from ptxgen.tune.worker_pool import Job, WorkerPool
 
 FINALISTS = 4
 _SPILL_PENALTY = 1 / 500  # of an estimate, for each spilled byte: enough to rank a clean twin first
@@ -37,11 +37,11 @@ class Setting:
 class Trials:
     """`attempt` and `confirm` may be called from many threads."""
 
-    def __init__(self, crew: Crew, store: Store, setting: Setting) -> None:
-        self._crew, self._store, self._setting = crew, store, setting
+    def __init__(self, pool: WorkerPool, store: Store, setting: Setting) -> None:
+        self._pool, self._store, self._setting = pool, store, setting
         self._trials: dict[Candidate, Trial] = {}
         self._firsts: dict[tuple[str, str], Future[Trial | None]] = {}  # by code and launch
-        self._lock, self._lane = threading.Lock(), threading.Semaphore(crew.size)
+        self._lock, self._worker = threading.Lock(), threading.Semaphore(pool.size)
 
     def ranked(self) -> list[Trial]:
         with self._lock:
@@ -75,7 +75,7 @@ class Trials:
 
     def attempt(self, candidate: Candidate) -> Trial | None:
         """None if it was passed over."""
-        trial, built = self._untried(candidate, self._crew.build(candidate, self._setting.shape))
+        trial, built = self._untried(candidate, self._pool.build(candidate, self._setting.shape))
         if built is None:
             return self._save(trial)
         with self._lock:
@@ -113,17 +113,17 @@ class Trials:
         finalists = [self._trials[each.candidate] for each in finalists]
         if len(finalists) < 2 or all(each.race == name for each in finalists):
             return
-        builds = [self._crew.build(each.candidate, each.shape) for each in finalists]
+        builds = [self._pool.build(each.candidate, each.shape) for each in finalists]
         job = methodcaller("race", [each.result() for each in builds])
         try:
-            results = self._crew.run(job, len(finalists) * self._setting.limits.time_limit, self._staging)
+            results = self._pool.run(job, len(finalists) * self._setting.limits.time_limit, self._staging)
         except JobError:  # each ran well alone, so none can be blamed: their first times stand
             return
         for trial, facts in zip(finalists, results, strict=True):
             self._save(replace(trial, **facts, stage="final", first_ms=trial.first_ms or trial.time_ms, race=name))
 
     def confirm(self, trial: Trial) -> Trial:
-        built = self._crew.build(trial.candidate, trial.shape).result()
+        built = self._pool.build(trial.candidate, trial.shape).result()
         trial = self._save(self._judged(trial, methodcaller("confirm", built), _CONFIRMING))
         for twin in (each for each in self.ranked() if each.same_code_as and each.code == trial.code):
             if trial.time_ms is None:
@@ -136,13 +136,13 @@ class Trials:
 
     def _identity(self, latest: Trial) -> Callable[[], object]:
         """Of the code that a stored trial's candidate has today. It is generated again only if ptxgen has changed."""
-        if latest.source and latest.source == self._crew.source:
+        if latest.source and latest.source == self._pool.source and not plugin_source(latest.candidate.op):
             return lambda: (*latest.code, assembler())
-        building = self._crew.build(latest.candidate, latest.shape, assemble=False)
+        building = self._pool.build(latest.candidate, latest.shape, assemble=False)
         return lambda: self._untried(latest.candidate, building)[0].identity
 
     def _keep(self, stored: Trial, latest: Trial) -> None:
-        trial = self._estimated(replace(stored, source=self._crew.source))
+        trial = self._estimated(replace(stored, source=self._pool.source))
         if trial.code not in self._firsts:  # the twin that was run may be outside today's space
             trial = replace(trial, same_code_as=None)
             self._firsts[trial.code] = Future()
@@ -150,14 +150,14 @@ class Trials:
         self._trials[trial.candidate] = trial if trial == latest else self._save(trial)
 
     def _run(self, trial: Trial, built: Built) -> Trial | None:
-        with self._lane:  # so that what follows is decided when its turn has come
+        with self._worker:  # so that what follows is decided when its turn has come
             if self.given_up:
                 return None
             best = min((each.time_ms for each in self.ranked() if each.time_ms), default=None)
             return self._save(self._estimated(self._judged(trial, methodcaller("trial", built, best))))
 
     def _untried(self, candidate: Candidate, building: Future[Built]) -> tuple[Trial, Built | None]:
-        untried = partial(Trial, candidate, self._setting.shape, assembler=assembler(), source=self._crew.source)
+        untried = partial(Trial, candidate, self._setting.shape, assembler=assembler(), source=self._pool.source)
         try:
             built = building.result()
         except JobError as error:
@@ -169,16 +169,16 @@ class Trials:
 
     def _judged(self, trial: Trial, job: Job[Facts], patience: float = 1) -> Trial:
         try:
-            return replace(trial, **self._crew.run(job, patience * self._setting.limits.time_limit, self._staging))
+            return replace(trial, **self._pool.run(job, patience * self._setting.limits.time_limit, self._staging))
         except JobError as error:
             status = "refused" if error.ending == "failed" else error.ending
             return replace(trial, status=status, cause=_cause(error), time_ms=None)
 
     def _estimated(self, trial: Trial) -> Trial:
         """With no GPU. It is worked out afresh for a stored trial too, since the model may have changed."""
-        if self._crew.station.model is not None or trial.status != "verified":
+        if self._pool.device_info.model is not None or trial.status != "verified":
             return trial
-        seconds = trial.candidate.estimate(trial.shape, self._crew.model(trial.candidate.target), trial.registers)
+        seconds = trial.candidate.estimate(trial.shape, self._pool.model(trial.candidate.target), trial.registers)
         return replace(trial, time_ms=seconds * 1e3 * (1 + _SPILL_PENALTY * (trial.spill_bytes or 0)))
 
     def _save(self, trial: Trial) -> Trial:

@@ -8,15 +8,16 @@ from functools import partial
 from operator import methodcaller
 from pathlib import Path
 
+from ptxgen.common.documents import DocumentError
+from ptxgen.common.workers import core_count
 from ptxgen.cuda import CudaDevice
-from ptxgen.documents import DocumentError
 from ptxgen.emulator import Emulator
 from ptxgen.errors import DeviceError, MachineError
-from ptxgen.ops import Shape
+from ptxgen.opdef import Candidate, Shape
+from ptxgen.opdef.registry import definition_of, plugin_source
 from ptxgen.plan.device import Device
 from ptxgen.ptx.targets import Target
 from ptxgen.spec import Spec
-from ptxgen.tune.crew import Crew, OwnProcess
 from ptxgen.tune.limits import Limits
 from ptxgen.tune.runners import Checker, Timer
 from ptxgen.tune.search import Progress, Search
@@ -24,7 +25,8 @@ from ptxgen.tune.store import Store
 from ptxgen.tune.strategies import DEFAULT_STRATEGY
 from ptxgen.tune.trial import Basis, Standings
 from ptxgen.tune.trials import Setting, Trials
-from ptxgen.workers import core_count
+from ptxgen.tune.worker_pool import OwnProcess, WorkerPool
+from ptxgen.verify import Problem
 
 
 @dataclass
@@ -45,26 +47,28 @@ class Tuning:
         return self.stopped is None and all(each.winner for each in self.standings)
 
 
-def tuning_target(spec: Spec, device: Device | Crew, target: Target | None = None) -> Target:
-    with _crew_of(device) as crew:
-        return target or spec.target or crew.target
+def tuning_target(spec: Spec, device: Device | WorkerPool, target: Target | None = None) -> Target:
+    with _pool_of(device) as pool:
+        return target or spec.target or pool.target
 
 
-def check_tunable(spec: Spec, device: Device | Crew, target: Target) -> None:
-    with _crew_of(device) as crew:
+def check_tunable(spec: Spec, device: Device | WorkerPool, target: Target) -> None:
+    with _pool_of(device) as pool:
         for shape in spec.shapes:
             spec.search_space(shape, target)  # which raises if it is empty
             op = spec.op.suited_to([shape])
-            reason = None if shape.outputs else "its output is empty"
-            if crew.station.model and not reason:
-                reason = crew.run(methodcaller("no_room", op, shape))
+            if plugin_source(op):  # so that a mistake in it is told at once, and not as each candidate's failure
+                _rehearse(spec.search_space(shape, target)[0], shape)
+            reason = None if op.output_elements(shape) else "its output is empty"
+            if pool.device_info.model and not reason:
+                reason = pool.run(methodcaller("no_room", op, shape))
             if reason:
                 raise DocumentError([spec.document.mistake(("shape",), f"{shape} cannot be tuned: {reason}")])
 
 
 def tune_spec(
     spec: Spec,
-    device: Device | Crew,
+    device: Device | WorkerPool,
     results: Path,
     target: Target | None = None,
     limits: Limits | None = None,
@@ -76,20 +80,20 @@ def tune_spec(
 ) -> Tuning:
     """Each trial is on disk as soon as it ends, and a later call goes on from those unless `fresh`.
 
-    On a `Device`, candidates run in this process, where a crash ends the tuning. A `Fleet`'s crew survives one.
+    On a `Device`, candidates run in this process, where a crash ends the tuning. A `Fleet`'s pool survives one.
     """
     limits = limits or Limits()
-    with _crew_of(device) as crew:
-        target = tuning_target(spec, crew, target)
-        check_tunable(spec, crew, target)
-        tuning = Tuning(spec.name, target, crew.basis(target))
-        store = Store(results, spec.name, target, tuning.basis, crew.model(target), force)
+    with _pool_of(device) as pool:
+        target = tuning_target(spec, pool, target)
+        check_tunable(spec, pool, target)
+        tuning = Tuning(spec.name, target, pool.basis(target))
+        store = Store(results, spec.name, target, tuning.basis, pool.model(target), force)
         store.check_files(spec.shapes)
         for shape in spec.shapes:
             alone = replace(spec, op=spec.op.suited_to([shape]), shapes=(shape,))
             setting = Setting(alone.op, shape, seed, limits)
-            trials = Trials(crew, store, setting)
-            search = Search(crew, spec.search_space(shape, target), setting, strategy)
+            trials = Trials(pool, store, setting)
+            search = Search(pool, spec.search_space(shape, target), setting, strategy)
             try:
                 search.run(trials, store.winners(alone), fresh, partial(_on_shape, progress, shape))
             except (DeviceError, MachineError) as error:
@@ -98,10 +102,15 @@ def tune_spec(
             store.crown(tuning.standings[-1].winner)
             if tuning.stopped:
                 break
-        crew.clear()
+        pool.clear()
     store.retract_wrong_winners()
     tuning.files = store.publish(tuning.standings, whole=tuning.ok)
     return tuning
+
+
+def _rehearse(candidate: Candidate, shape: Shape) -> None:
+    candidate.plan()
+    _ = Problem(candidate.op, definition_of(candidate.op).test_cases.tuning_shape(candidate, shape)).outputs
 
 
 def _on_shape(progress: Progress, shape: Shape, doing: str, done: int, steps: int) -> None:
@@ -109,11 +118,13 @@ def _on_shape(progress: Progress, shape: Shape, doing: str, done: int, steps: in
 
 
 @contextmanager
-def _crew_of(device: Device | Crew) -> Iterator[Crew]:
-    if isinstance(device, Crew):
+def _pool_of(device: Device | WorkerPool) -> Iterator[WorkerPool]:
+    if isinstance(device, WorkerPool):
         yield device
         return
     runner = Timer(device) if isinstance(device, CudaDevice) else Checker(Emulator())
     with ExitStack() as cleanup:
         cleanup.callback(runner.clear)
-        yield Crew(runner.station(), [OwnProcess(runner)], cleanup.enter_context(ThreadPoolExecutor(core_count())))
+        yield WorkerPool(
+            runner.device_info(), [OwnProcess(runner)], cleanup.enter_context(ThreadPoolExecutor(core_count()))
+        )

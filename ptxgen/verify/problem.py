@@ -3,16 +3,22 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import ml_dtypes
 import numpy as np
 
-from ptxgen.ops import Op, Shape
+from ptxgen.errors import PluginError
+from ptxgen.opdef import Case, Op, Shape
+from ptxgen.opdef.plugins import place_of
+from ptxgen.opdef.random_inputs import random_inputs
+from ptxgen.opdef.registry import definition_of
 from ptxgen.plan import Plan
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Device, Finding
 from ptxgen.plan.expr import SMS
 from ptxgen.plan.operands import Operands, Outcome
+from ptxgen.plan.placement import Layout
 
 _CHUNK = 1 << 16  # elements compared at a time: they stay in cache
 
@@ -39,11 +45,29 @@ class Problem:
         self.op, self.shape, self.sizes = op, shape, op.sizes(shape)
         if sms is not None:
             self.sizes[SMS.name] = sms
-        self.inputs = op.inputs(shape, seed)
+        self._definition = definition = definition_of(op)
+        self.inputs = (definition.part(definition.inputs) or random_inputs)(op, shape, seed)
+
+    @classmethod
+    def of(cls, case: Case, seed: int = 0) -> Self:
+        return cls(case.op, case.shape, seed, case.sms)
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
-        return self.op.expected(self.shape, self.inputs)
+        reference = self._definition.part(self._definition.reference)
+        outputs = reference(self.op, self.shape, self.inputs)
+        written = {each.name: Layout(each, self.sizes).shape for each in self.op.tensors if each.role != "input"}
+        found = {name: np.shape(each) for name, each in outputs.items()} if isinstance(outputs, dict) else None
+        counts = {name: math.prod(each) for name, each in (found or {}).items()}
+        if not found or counts != {
+            name: math.prod(each) for name, each in written.items()
+        }:  # or one would go unchecked
+            wanted = f"it must return a dict of arrays of the shapes {written}"
+            raise PluginError(f"{place_of(reference)}: {wanted}, not {found or type(outputs).__name__}")
+        return {
+            name: np.asarray(outputs[name], np.float64).reshape(shape if math.prod(shape) else found[name])
+            for name, shape in written.items()
+        }
 
     @property
     def expected(self) -> Array:

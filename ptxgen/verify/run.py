@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ptxgen.common.files import file_stem
 from ptxgen.errors import KernelFault
-from ptxgen.files import file_stem
-from ptxgen.ops import Shape
+from ptxgen.opdef import Case, Shape
 from ptxgen.plan.device import Device
 from ptxgen.spec.emit import Emitted
-from ptxgen.verify.cases import Case
-from ptxgen.verify.problem import Verdict
+from ptxgen.verify.problem import Problem, Verdict
 from ptxgen.verify.saving import save_case
 from ptxgen.verify.selection import DEFAULT_EFFORT, select_cases
 
@@ -82,9 +81,9 @@ def run_cases(
     kernel: Emitted, cases: Sequence[Case], device: Device, seed: int = 0, save: Path | None = None, force: bool = False
 ) -> Iterator[Result]:
     for number, case in enumerate(cases, start=1):
-        problem, unsaved = case.problem(seed), None
+        problem, unsaved = Problem.of(case, seed), None
         if save is not None:  # before running, so that a crash leaves its case behind
-            folder = f"{file_stem(kernel.name)}-{number:02}-{case.shape.m}x{case.shape.n}x{case.shape.k}"
+            folder = f"{file_stem(kernel.name)}-{number:02}-{case.shape.stem}"
             unsaved = save_case(save / folder, problem, kernel.plan, kernel.ptx, force)
         try:
             verdict = problem.check(device, kernel.plan, kernel.ptx)

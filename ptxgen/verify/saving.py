@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import yaml
 
+from ptxgen.common.output import opens_with, write_files
 from ptxgen.dtypes import f32, tf32
-from ptxgen.launchfile.writer import is_npy, launch_text, npy_bytes
-from ptxgen.output import opens_with, write_files
 from ptxgen.plan import Plan
 from ptxgen.plan.arrays import Array, npy_dtype
 from ptxgen.plan.device import POISON
 from ptxgen.plan.placement import Layout
 from ptxgen.spec.emit import IS_EMITTED
+from ptxgen.verify.launchfile.writer import is_npy, launch_text, npy_bytes
 from ptxgen.verify.problem import Problem
 
 MAX_SAVED_BYTES = 1 << 30

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 from ptxgen.cuda import CudaDevice
 from ptxgen.emulator.global_memory import MAX_RESIDENT, MAX_SPAN, PAGE
-from ptxgen.kernels.family import Outline
-from ptxgen.ops import Op, Shape
+from ptxgen.opdef import Candidate, Case, Op, Shape
+from ptxgen.opdef.registry import definition_of
 from ptxgen.plan import Tensor, ceil_div
 from ptxgen.plan.device import Device
 from ptxgen.plan.placement import Layout
 from ptxgen.spec.emit import Emitted
-from ptxgen.verify.cases import Case, awkward_cases, one_tile
 
 DEFAULT_EFFORT = 4.0
 # Nominal seconds, so that the same shapes run on every machine: for an instruction of a wave of 128 warps, for each
 # warp in it, and for an element of an operand.
 _PER_INSTRUCTION, _PER_WARP, _PER_ELEMENT, _WAVE = 40e-6, 2.4e-6, 0.15e-6, 128
-_SETUP = 600  # instructions outside the k loop
+_SETUP = 600  # instructions outside the main loop
 _MOST_REFERENCE_ELEMENTS = 2**31  # 16 GiB of float64 on the host
 
 
@@ -30,12 +29,12 @@ class Selection:
 
 def select_cases(kernel: Emitted, device: Device, effort: float = DEFAULT_EFFORT) -> Selection:
     """The emulator takes the spec's shapes in order, as far as about `effort` seconds go."""
-    op, outline, tensors = kernel.candidate.op, kernel.candidate.outline(), kernel.plan.tensors.values()
+    candidate, op, tensors = kernel.candidate, kernel.candidate.op, kernel.plan.tensors.values()
     on_gpu, cases, skipped = isinstance(device, CudaDevice), dict[Shape, Case](), {}
 
     def take(purpose: str, shape: Shape) -> str | None:
         nonlocal effort
-        seconds = 0.0 if on_gpu or shape in cases else emulated_seconds(op, outline, shape)
+        seconds = 0.0 if on_gpu or shape in cases else emulated_seconds(candidate, shape)
         if reason := does_not_fit(op, tensors, shape, device):
             return reason
         if seconds > effort:
@@ -48,8 +47,15 @@ def select_cases(kernel: Emitted, device: Device, effort: float = DEFAULT_EFFORT
         if reason := take("the spec's shape", shape):
             skipped[shape] = reason
     for shape in skipped:
-        take("one tile with the spec's whole k", one_tile(op, outline, shape.k, shape))
-    return Selection([*cases.values(), *awkward_cases(op, outline, far=not on_gpu)], skipped)
+        stand_in = definition_of(op).test_cases.stand_in(candidate, shape)
+        take(stand_in.purpose, stand_in.shape)
+    return Selection([*cases.values(), *edge_cases(candidate, next(iter(kernel.shapes), None), not on_gpu)], skipped)
+
+
+def edge_cases(candidate: Candidate, like: Shape | None = None, far: bool = True) -> list[Case]:
+    """`like` gives the keys of a shape that are no sizes."""
+    definition = definition_of(candidate.op)
+    return definition.test_cases.edge_cases(candidate, like or definition.shape(), far)
 
 
 def does_not_fit(op: Op, tensors: Iterable[Tensor], shape: Shape, device: Device) -> str | None:
@@ -71,10 +77,10 @@ def _elements(op: Op, shape: Shape) -> int:
     return sum(math.prod(Layout(tensor, op.sizes(shape)).shape) for tensor in op.tensors)
 
 
-def emulated_seconds(op: Op, outline: Outline, shape: Shape) -> float:
-    m, n, k = outline.tile
-    warps = shape.tiles(m, n) * outline.splits * outline.threads // 32
-    instructions = ceil_div(shape.k, k * outline.splits) * outline.instructions + _SETUP
+def emulated_seconds(candidate: Candidate, shape: Shape) -> float:
+    op = candidate.op
+    warps, instructions = definition_of(op).test_cases.emulated_work(candidate, shape)
+    instructions += _SETUP
     return (
         instructions * (ceil_div(warps, _WAVE) * _PER_INSTRUCTION + warps * _PER_WARP)
         + _elements(op, shape) * _PER_ELEMENT

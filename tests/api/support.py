@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from ptxgen.ops.gemm_reference import activate
-from ptxgen.ops.q4k_reference import dequantize, random_blocks
+from ptxgen.ops.gemm.reference import activate
+from ptxgen.ops.q4k_gemv.reference import dequantize, random_blocks
 from ptxgen.verify.problem import scaled_error
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2

@@ -4,11 +4,11 @@ import pytest
 
 import ptxgen
 from ptxgen.api.dispatch import run
-from ptxgen.api.ops.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.dtypes import bf16
 from ptxgen.kernels.activation_backward import activation_backward
-from ptxgen.ops.gemm import ACTIVATIONS
-from ptxgen.ops.gemm_reference import activate
+from ptxgen.ops.gemm.activation_backward import ACTIVATION_BACKWARD
+from ptxgen.ops.gemm.op import ACTIVATIONS
+from ptxgen.ops.gemm.reference import activate
 from ptxgen.ptx.targets import get_target
 from tests.api.support import assert_close, values, wide
 

@@ -12,7 +12,7 @@ import ptxgen
 from ptxgen.api import disk, dispatch, kernels
 from ptxgen.api.prepare import _alike
 from ptxgen.builder import Builder
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.ptx.targets import target_for
 from ptxgen.spec.emit import full_spec
 from ptxgen.spec.winners import winner_name

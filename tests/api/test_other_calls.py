@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ptxgen
-from ptxgen.ops.gemm_reference import activate
+from ptxgen.ops.gemm.reference import activate
 from tests.api.support import BF16, assert_close, blocks, dequantized, routed, values
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ptxgen
-from ptxgen.ops.gemm import ACTIVATIONS
+from ptxgen.ops.gemm.op import ACTIVATIONS
 from tests.api.support import blocks, values
 
 torch = pytest.importorskip("torch", reason="`make test-torch` runs these")

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from ptxgen.bench.gemm.reference import EXPECTED, comparison_plan, reference_plan
-from ptxgen.bench.gemm.suites import SUITES
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.bench.reference import EXPECTED, comparison_plan, reference_plan
+from ptxgen.ops.gemm.bench.suites import SUITES
+from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
 from ptxgen.plan.operands import Operands
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import get_target, target_for

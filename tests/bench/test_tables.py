@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from ptxgen.bench import SUITES
+from ptxgen.bench import all_suites
 from ptxgen.bench.store import suite_files
 from ptxgen.bench.tables import summary, summary_rows
 from tests.support import ptxgen
 
-DENSE = SUITES["dense"]
+DENSE = all_suites()["dense"]
 
 
 def invented(suite, ratios, tflops=900):
@@ -28,7 +28,7 @@ def invented(suite, ratios, tflops=900):
 
 
 def test_the_suites_have_their_shapes():
-    assert {name: len(suite.workloads) for name, suite in SUITES.items()} == {
+    assert {name: len(suite.workloads) for name, suite in all_suites().items()} == {
         "dense": 24,
         "gelu": 6,
         "fp8": 11,
@@ -37,7 +37,7 @@ def test_the_suites_have_their_shapes():
         "q4k": 32,
     }
     assert DENSE.goal.tflops_at in DENSE.workloads
-    assert {each.op.layout for name in ("gelu", "fp8") for each in SUITES[name].workloads} == {"nt"}
+    assert {each.op.layout for name in ("gelu", "fp8") for each in all_suites()[name].workloads} == {"nt"}
 
 
 @pytest.mark.parametrize(

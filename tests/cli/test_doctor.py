@@ -6,8 +6,8 @@ import tomllib
 
 import pytest
 
-from ptxgen.doctor import packages
-from ptxgen.extras import EXTRAS
+from ptxgen.cli.health import packages
+from ptxgen.common.extras import EXTRAS
 from tests.support import ROOT, ptxgen
 
 OPTIONAL = ["gguf", "matplotlib", "pynvml", "ray", "triton", "torch"]

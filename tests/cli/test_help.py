@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from ptxgen import __version__
 from ptxgen.cli import COMMANDS, app
-from ptxgen.lint import all_rules
+from ptxgen.ptx.lint import all_rules
 from tests.support import ROOT, need, ptxgen
 
 

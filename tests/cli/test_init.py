@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from ptxgen.opdef.registry import built_in_ops
 from ptxgen.spec import Spec, load_spec
-from ptxgen.spec.ops import OPS
 from ptxgen.spec.starters import starter
 from tests.support import ptxgen, write_spec
 
@@ -14,14 +14,14 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", built_in_ops())
 def test_a_starter_verifies_as_it_is_on_its_own_shape(op):
     assert ptxgen("init", *["--op", op] * (op != "gemm")).exit_code == 0
     report = json.loads(ptxgen("verify", f"{op}.yaml", "--device", "emulator", "--json").stdout)
     assert (report["ok"], report["skipped"], load_spec(f"{op}.yaml").op.name) == (True, [], op)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", built_in_ops())
 def test_the_lines_that_are_commented_out_work_too(tmp_path, op):
     spec = load_spec(write_spec(tmp_path, re.sub(r"(?m)^# ( *\w+:)", r"\1", starter(op))), check=Spec.choose)
     assert (spec.name[:3], spec.kernel["family"]) == ("my_", "mma")

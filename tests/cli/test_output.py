@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ptxgen.common.output import opens_with, write_files
 from ptxgen.errors import InputError
-from ptxgen.output import opens_with, write_files
 from tests.support import ROOT, ptxgen, write_spec
 
 SPEC = "op: gemm\nname: gemm\nshape: {m: 8, n: 8, k: 8}\nkernel: {family: naive}\n"

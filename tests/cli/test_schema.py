@@ -6,10 +6,10 @@ import pytest
 import yaml
 from jsonschema.validators import validator_for
 
-from ptxgen.documents import DocumentError
+from ptxgen.common.documents import DocumentError
+from ptxgen.opdef.registry import built_in_ops
 from ptxgen.spec import find_specs, load_spec
 from ptxgen.spec.emit import full_spec
-from ptxgen.spec.ops import OPS
 from ptxgen.spec.schema import SYNONYMS
 from ptxgen.spec.starters import starter
 from tests.support import CONFIGS, ROOT, ptxgen, write_spec
@@ -29,7 +29,7 @@ def validator(schema):
 
 def test_examples_starters_and_winners_pass(validator):
     stored = [path for path in (ROOT / "tests" / "stored").glob("*/*.yaml") if path.name != "launch.yaml"]
-    for text in (*(path.read_text() for path in (*CONFIGS, *stored)), *map(starter, OPS)):
+    for text in (*(path.read_text() for path in (*CONFIGS, *stored)), *map(starter, built_in_ops())):
         validator.validate(yaml.safe_load(text))
     for spec in map(load_spec, CONFIGS):
         validator.validate(full_spec(spec.name, spec.choose(), spec.shapes))
@@ -46,7 +46,7 @@ def test_examples_starters_and_winners_pass(validator):
     ],
 )
 def test_other_spellings_pass_as_they_do_in_ptxgen(tmp_path, validator, text):
-    assert load_spec(write_spec(tmp_path, text)).op.name in OPS
+    assert load_spec(write_spec(tmp_path, text)).op.name in built_in_ops()
     validator.validate(yaml.safe_load(text))
 
 
@@ -91,7 +91,7 @@ def test_every_key_has_a_description(schema):
             yield key, inner.get("description")
             yield from keys(inner)
 
-    found = [pair for op in OPS for pair in keys(schema["definitions"][op])]
+    found = [pair for op in built_in_ops() for pair in keys(schema["definitions"][op])]
     assert {"stages", "experts", "tensor"} <= dict(found).keys()
     assert [key for key, description in found if not description] == []
 

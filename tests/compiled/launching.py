@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ptxgen.dtypes import FLOATS, INTEGERS, f32, s32, tf32, u64
-from ptxgen.launchfile.launch_file import Buffer, LaunchFile
 from ptxgen.plan.plan import Call, Scalar, Struct
 from ptxgen.plan.tensor_map import TensorMap
 from ptxgen.ptx.parser import parse_module
+from ptxgen.verify.launchfile.launch_file import Buffer, LaunchFile
 
 _DTYPES = {each.array_name: each for each in (*FLOATS, *INTEGERS) if each != tf32}
 

@@ -11,24 +11,25 @@ from types import SimpleNamespace
 
 import pytest
 
-from ptxgen.bench import Bench, Effort, ceilings, contest, libraries, suite_of_spec
-from ptxgen.bench.gemm import triton_peer
-from ptxgen.bench.gemm.cublas import CUBLAS, CUBLAS_LT, Cublas
-from ptxgen.bench.gemm.reference import reference_plan
-from ptxgen.bench.gemm.workload import GemmWorkload
+from ptxgen.bench import Bench, Budget, ceilings, libraries, suite_of_spec
+from ptxgen.bench import comparison as comparison
 from ptxgen.bench.ours import PTXGEN
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
+from ptxgen.common.journal import read_records
+from ptxgen.common.workers import JobError
 from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.timing import Rotation, captured, time_interleaved
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.errors import DeviceError, Unavailable
-from ptxgen.journal import read_records
-from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.bench import triton_peer
+from ptxgen.ops.gemm.bench.cublas import CUBLAS, CUBLAS_LT, Cublas
+from ptxgen.ops.gemm.bench.reference import reference_plan
+from ptxgen.ops.gemm.bench.workload import GemmWorkload
+from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
 from ptxgen.spec import load_spec
 from ptxgen.spec.winners import stored_choice
 from ptxgen.tune import tune_spec
 from ptxgen.verify import Verdict
-from ptxgen.workers import JobError
 from tests.cuda.standin.blas import CUBLAS_MS, LT_MS, Blas
 from tests.cuda.standin.driver import Gpu
 from tests.cuda.standin.machine import run_module
@@ -38,7 +39,7 @@ from tests.support import need, write_spec
 pytestmark = pytest.mark.usefixtures("ptxas")
 
 PADDED = GemmShape(5, 6, 7, 2, lda=9, ldb=8, ldc=11, out_offset=3)
-_tracks = []  # one that was collected would free its addresses in the next test's driver
+_bench_workers = []  # one that was collected would free its addresses in the next test's driver
 
 
 def staged(driver, monkeypatch, op, shape, kind=GemmWorkload):
@@ -47,14 +48,14 @@ def staged(driver, monkeypatch, op, shape, kind=GemmWorkload):
     functions = Blas(driver).functions()
     monkeypatch.setattr(libraries, "_open", lambda name: functions)
     libraries.library.cache_clear()
-    track, workload = Track(), kind(op.suited_to([shape]), shape)
-    _tracks.append(track)
-    track.set_up(workload, seed=0)
-    return track, workload
+    bench_worker, workload = BenchWorker(), kind(op.suited_to([shape]), shape)
+    _bench_workers.append(bench_worker)
+    bench_worker.set_up(workload, seed=0)
+    return bench_worker, workload
 
 
-def first_variant(peer, workload, track):
-    variant = peer.variants(workload, track.machine(), 1)[0]
+def first_variant(peer, workload, bench_worker):
+    variant = peer.variants(workload, bench_worker.machine(), 1)[0]
     return variant.build(*variant.arguments)
 
 
@@ -70,15 +71,15 @@ def first_variant(peer, workload, track):
 )
 @with_stand_in
 def test_nvidias_libraries_are_asked_for_our_product(driver, monkeypatch, peers, op, shape):
-    track, workload = staged(driver, monkeypatch, op, shape)
-    assert track.admit(0, first_variant(CUBLAS_LT, workload, track))[0].problems == []
+    bench_worker, workload = staged(driver, monkeypatch, op, shape)
+    assert bench_worker.admit(0, first_variant(CUBLAS_LT, workload, bench_worker))[0].problems == []
     if peers == "both":
-        verdict, made_by = track.admit(1, first_variant(CUBLAS, workload, track))
+        verdict, made_by = bench_worker.admit(1, first_variant(CUBLAS, workload, bench_worker))
         assert (verdict.problems, made_by) == ([], "cuBLAS 13.1.2")
     else:
         with pytest.raises(Unavailable):
-            first_variant(CUBLAS, workload, track)
-    track.clear()
+            first_variant(CUBLAS, workload, bench_worker)
+    bench_worker.clear()
     assert (len(driver.allocations), driver.findings) == (1, [])  # the libraries' workspace stays
 
 
@@ -89,9 +90,9 @@ def test_tritons_kernel_is_right_as_it_is_launched(driver, monkeypatch, session_
     need(importlib.util.find_spec("triton"), "Triton")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(session_folder / "triton-bench"))
     monkeypatch.setattr(triton_peer, "CONFIGS", [triton_peer.Config((64, 32, 32), 4, 3)])
-    track, workload = staged(driver, monkeypatch, Gemm(bf16, bf16, bf16, layout), shape)
-    contender = first_variant(triton_peer.TRITON, workload, track)
-    assert (track.admit(0, contender)[0].problems, driver.findings, driver.loaded[-2]) == ([], [], "cubin")
+    bench_worker, workload = staged(driver, monkeypatch, Gemm(bf16, bf16, bf16, layout), shape)
+    contender = first_variant(triton_peer.TRITON, workload, bench_worker)
+    assert (bench_worker.admit(0, contender)[0].problems, driver.findings, driver.loaded[-2]) == ([], [], "cubin")
     assert ("wgmma" in contender.ptx, "cp.async" in contender.ptx) == (True, layout == "nt")
 
 
@@ -125,24 +126,25 @@ class Altered:
 
 @with_stand_in
 def test_a_contender_that_is_wrong_anywhere_is_not_admitted(driver, monkeypatch):
-    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(5, 6, 7))
+    bench_worker, _ = staged(driver, monkeypatch, Gemm(), GemmShape(5, 6, 7))
     for fault, problem in [
         ("one element", "c[0, 4, 5] is 3.128906 and should be"),
         ("past the end", "out-of-bounds: byte 60 of c"),
         ("idle", "is nan"),
         ("idle in a graph", "is nan"),
     ]:
-        assert track.admit(0, Cublas(True))[0].ok  # what it leaves in c must not let the next one pass
-        assert problem in track.admit(1, Altered(fault))[0].problems[0]
+        assert bench_worker.admit(0, Cublas(True))[0].ok  # what it leaves in c must not let the next one pass
+        assert problem in bench_worker.admit(1, Altered(fault))[0].problems[0]
         with pytest.raises(KeyError):
-            track.race([1], 1.0, 2)
+            bench_worker.race([1], 1.0, 2)
 
 
 @on_one_version
 @with_stand_in
 def test_a_wrong_reference_is_caught_by_numpy(driver, monkeypatch):
     monkeypatch.setattr(
-        "ptxgen.bench.gemm.workload.reference_plan", lambda op, target: reference_plan(replace(op, layout="nt"), target)
+        "ptxgen.ops.gemm.bench.workload.reference_plan",
+        lambda op, target: reference_plan(replace(op, layout="nt"), target),
     )
     with pytest.raises(DeviceError, match="away from NumPy's"):
         staged(driver, monkeypatch, Gemm(), GemmShape(8, 8, 8))
@@ -151,22 +153,24 @@ def test_a_wrong_reference_is_caught_by_numpy(driver, monkeypatch):
 @on_one_version
 @with_stand_in
 def test_operands_longer_than_their_pattern_are_filled_to_the_end(driver, monkeypatch):
-    monkeypatch.setattr("ptxgen.bench.gemm.workload.PATTERN_SHAPE", GemmShape(3, 5, 7))
-    track, _ = staged(driver, monkeypatch, Gemm(epilogue=Epilogue(alpha=1.25)), GemmShape(13, 12, 11, a_offset=1))
-    assert (track.admit(0, Cublas(True))[0].problems, driver.findings) == ([], [])
+    monkeypatch.setattr("ptxgen.ops.gemm.bench.workload.PATTERN_SHAPE", GemmShape(3, 5, 7))
+    bench_worker, _ = staged(
+        driver, monkeypatch, Gemm(epilogue=Epilogue(alpha=1.25)), GemmShape(13, 12, 11, a_offset=1)
+    )
+    assert (bench_worker.admit(0, Cublas(True))[0].problems, driver.findings) == ([], [])
 
 
 @on_one_version
 @with_stand_in
 def test_a_ceiling_that_skips_some_memory_is_caught(driver, monkeypatch):
-    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
-    machine, peer = track.machine(), ceilings.ceilings(track.machine()).peers[0]
+    bench_worker, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
+    machine, peer = bench_worker.machine(), ceilings.ceilings(bench_worker.machine()).peers[0]
     for kind in ("copy", "read"):
         sweep = ceilings.Sweep(kind, chunks=3, readers=2)
-        track.set_up(sweep, seed=0)
+        bench_worker.set_up(sweep, seed=0)
         for run, ok in ((sweep, True), (replace(sweep, chunks=2), False)):
             (variant,) = peer.variants(run, machine, 1)
-            assert track.admit(0, variant.build(*variant.arguments))[0].ok == ok
+            assert bench_worker.admit(0, variant.build(*variant.arguments))[0].ok == ok
 
 
 @with_stand_in
@@ -176,9 +180,9 @@ def test_the_drivers_release_and_the_clock_are_recorded(driver, monkeypatch):
     monkeypatch.setattr(nvml, "nvmlSystemGetDriverVersion", lambda: "580.1")
     monkeypatch.setattr(nvml, "nvmlDeviceGetHandleByPciBusId", {"0000:00:00.0": "handle"}.get)
     monkeypatch.setattr(nvml, "nvmlDeviceGetClockInfo", lambda *asked: {("handle", nvml.NVML_CLOCK_SM): 1755}[asked])
-    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
-    track.admit(0, Cublas(True))
-    assert (track.machine().driver, track.race([0], 1.0, 2)[1]) == ("CUDA 13.0, 580.1", 1755)
+    bench_worker, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
+    bench_worker.admit(0, Cublas(True))
+    assert (bench_worker.machine().driver, bench_worker.race([0], 1.0, 2)[1]) == ("CUDA 13.0, 580.1", 1755)
 
 
 @with_stand_in
@@ -249,21 +253,23 @@ def test_bench_times_what_is_right_and_survives_what_is_not(library, tmp_path):
 @with_stand_in
 def test_a_stored_winner_is_what_is_timed_and_one_that_fails_is_retracted(driver, monkeypatch, tmp_path):
     base = "op: gemm\nshape: {m: 40, n: 72, k: 24}\nkernel: {family: mma, warps: [1, 2], stages: 2, splits: 1}\n"
-    track, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
+    bench_worker, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
     # No search of two trials would find this tile, which is not among the cost model's favourites.
-    tune_spec(load_spec(write_spec(tmp_path, base + "tune: {tile: [64x96x64]}", "mine.yaml")), track.gpu, tmp_path)
+    tune_spec(
+        load_spec(write_spec(tmp_path, base + "tune: {tile: [64x96x64]}", "mine.yaml")), bench_worker.gpu, tmp_path
+    )
     spec = load_spec(write_spec(tmp_path, base + "tune: {tile: [32x32x32, 32x32x64, 32x64x32, 64x96x64]}"))
-    worker = SimpleNamespace(call=lambda job, limit: track.gpu.make_current() or job(track), alive=True)
+    worker = SimpleNamespace(call=lambda job, limit: bench_worker.gpu.make_current() or job(bench_worker), alive=True)
     (pool := ThreadPoolExecutor(1)).size = 1
     bench = Bench(worker, pool, tmp_path)
     suite = replace(suite_of_spec(spec, bench.machine), peers=[PTXGEN])
 
     def ours():
-        (record,) = bench.measure([(suite, suite.workloads[0])], Effort(2, 0.01))
+        (record,) = bench.measure([(suite, suite.workloads[0])], Budget(2, 0.01))
         return record["peers"]["ptxgen"]
 
     assert (ours()["settings"]["tile"], len(ours()["trials"])) == ([64, 96, 64], 2)
-    monkeypatch.setattr(Track, "admit", lambda *_: (Verdict(1.0, 0.0, [], "planted"), ""))
+    monkeypatch.setattr(BenchWorker, "admit", lambda *_: (Verdict(1.0, 0.0, [], "planted"), ""))
     assert ours()["status"] == "wrong"
     assert stored_choice(load_spec(tmp_path / "mine.yaml"), tmp_path).source is None
 
@@ -277,8 +283,10 @@ def test_one_setting_that_a_peer_refuses_does_not_cost_it_the_others():
     refusal, right = JobError("refused", "no algorithm", Unavailable), (Verdict(0.0, 0.0), "it")
     outcomes, built = iter([True, refusal, right, refusal]), Future()
     built.set_result(None)
-    entries = [contest.Entry(CUBLAS_LT, built) for _ in range(4)]
-    admitted = contest.Contest(SimpleNamespace(call=call, alive=True), None, contest.Effort(), entries)._admit_all()
+    entries = [comparison.Entry(CUBLAS_LT, built) for _ in range(4)]
+    admitted = comparison.Comparison(
+        SimpleNamespace(call=call, alive=True), None, comparison.Budget(), entries
+    )._admit_all()
     assert (admitted, entries[3].facts) == ([entries[1]], {})
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import ptxgen
 from ptxgen.api.dispatch import run
-from ptxgen.api.ops.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.cuda.driver import Driver
+from ptxgen.ops.gemm.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import get_target
 from tests.api.support import BF16, E4M3, FP8_SUMS, assert_close, blocks, dequantized, product, routed, values

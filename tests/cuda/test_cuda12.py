@@ -10,7 +10,7 @@ from ptxgen.bench import libraries
 from ptxgen.cuda import CudaDevice, time_plan
 from ptxgen.cuda.driver import Driver
 from ptxgen.errors import Unavailable
-from ptxgen.ops import GemmShape
+from ptxgen.ops.gemm.op import GemmShape
 from ptxgen.verify import Problem
 from tests.api.support import assert_close, product, values
 from tests.cuda.conftest import started

@@ -8,11 +8,11 @@ import pytest
 from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice, time_plan
 from ptxgen.cuda.arguments import argument_bytes
-from ptxgen.cuda.guest import Guest, Memory
+from ptxgen.cuda.borrowed_context import BorrowedContext, Memory
 from ptxgen.cuda.timing import Rotation, captured
 from ptxgen.dtypes import bf16, f32, u32
 from ptxgen.errors import DeviceError, KernelFault, LaunchError, LoadError, OutOfMemory
-from ptxgen.ops import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
 from ptxgen.plan import Plan, Tensor
 from ptxgen.plan.operands import run_plan
 from ptxgen.plan.tensor_map import TensorMap
@@ -21,7 +21,7 @@ from ptxgen.ptx.targets import get_target
 from ptxgen.verify import Problem
 from tests.cuda.standin.driver import Gpu, launch_ms
 from tests.cuda.standin.worker import with_stand_in
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for
+from tests.support import assert_right, assert_right_on_edge_cases, kernel_for
 
 pytestmark = pytest.mark.usefixtures("ptxas")
 
@@ -46,7 +46,7 @@ def test_every_kind_of_argument_and_launch_arrives_and_all_is_released(driver):
     op = Gemm(bf16, bf16, f32, "tn", epilogue).suited_to([GemmShape(33, 35, 37, 2, last_k=5)])
     with CudaDevice() as device:
         assert (device.name, device.capability, device.sms) == ("Stand-in H100", (9, 0), 4)
-        assert_right_on_awkward_shapes(device, kernel_for(op, [], **SMALL | {"splits": 2, "repack": True}))
+        assert_right_on_edge_cases(device, kernel_for(op, [], **SMALL | {"splits": 2, "repack": True}))
     assert len({call.entry for call in driver.launched}) == 4
     assert (driver.findings, driver.objects, driver.allocations, driver.retained) == ([], {}, {}, 0)
 
@@ -184,7 +184,7 @@ def test_only_a_lack_of_memory_is_called_one(driver):
         with pytest.raises(DeviceError, match=r"^cuMemAlloc failed: CUDA_ERROR_INVALID_CONTEXT") as raised:
             device.allocate("weights", 8)
     assert not isinstance(raised.value, OutOfMemory)
-    gpu = Guest(0)
+    gpu = BorrowedContext(0)
     with pytest.raises(DeviceError, match=r"^cuMemAllocAsync failed: CUDA_ERROR_INVALID_HANDLE"):
         Memory(gpu, 8, stream=12345)
     with pytest.raises(OutOfMemory, match="no room for 2,147,483,648 bytes"):

@@ -14,7 +14,10 @@ pytestmark = pytest.mark.usefixtures("ptxas")
 
 
 def doctor():
-    with patch("ptxgen.doctor.packages._OPTIONAL", {}), patch.dict("os.environ", PTXGEN_CUBLAS="none"):  # slow to load
+    with (
+        patch("ptxgen.cli.health.packages._OPTIONAL", {}),
+        patch.dict("os.environ", PTXGEN_CUBLAS="none"),
+    ):  # slow to load
         result = ptxgen("doctor", "--json")
     return result.exit_code, {check["name"]: check for check in json.loads(result.stdout)["checks"]}
 

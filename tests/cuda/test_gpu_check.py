@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpucheck.archive import Archive
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.verify import Problem
 from ptxgen.verify.saving import save_case
 from tests.cuda.standin.machine import run_module
@@ -30,7 +30,7 @@ from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice
 from ptxgen.dtypes import f16, u32
 from ptxgen.kernels import choose
-from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
+from ptxgen.ops.q4k_gemv.op import Q4kGemv, Q4kShape
 from ptxgen.ptx.targets import get_target
 from ptxgen.plan import Plan, Tensor
 from ptxgen.plan.operands import run_plan

@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from ptxgen.bench.grouped_gemm.peers import DENSE, PYTORCH, routed_product
-from ptxgen.bench.grouped_gemm.workload import GroupedWorkload
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.ours import PTXGEN
 from ptxgen.dtypes import bf16
 from ptxgen.errors import Unavailable
-from ptxgen.ops.grouped_gemm import GroupedGemm, GroupedShape
+from ptxgen.ops.grouped_gemm.bench.peers import DENSE, PYTORCH, routed_product
+from ptxgen.ops.grouped_gemm.bench.workload import GroupedWorkload
+from ptxgen.ops.grouped_gemm.op import GroupedGemm, GroupedShape
 from ptxgen.plan.operands import Outcome
 from ptxgen.verify import Problem
 from tests.cuda.standin.worker import with_stand_in
@@ -22,16 +22,16 @@ pytestmark = pytest.mark.usefixtures("ptxas")
 @pytest.mark.parametrize("shape", [GroupedShape(70, 72, 16, 1), GroupedShape(23, 9, 8, 5, "sparse", ldc=16)], ids=str)
 @with_stand_in
 def test_ours_is_judged_by_its_routing_and_the_dense_yardstick_is_not(driver, monkeypatch, shape):
-    track, workload = staged(driver, monkeypatch, GroupedGemm(), shape, GroupedWorkload)
-    ours = first_variant(PTXGEN, workload, track)
-    assert track.admit(0, ours)[0].problems == []
-    assert track.admit(1, first_variant(DENSE, workload, track))[0].ok
+    bench_worker, workload = staged(driver, monkeypatch, GroupedGemm(), shape, GroupedWorkload)
+    ours = first_variant(PTXGEN, workload, bench_worker)
+    assert bench_worker.admit(0, ours)[0].problems == []
+    assert bench_worker.admit(1, first_variant(DENSE, workload, bench_worker))[0].ok
     unrouted = re.sub(r"ld\.param\.u32 (%r\d+), \[experts\]", r"mov.u32 \1, 0", ours.ptx)
-    assert "is 0 and should be" in track.admit(2, Kernel.of(ours.plan, unrouted, (9, 0)))[0].problems[0]
+    assert "is 0 and should be" in bench_worker.admit(2, Kernel.of(ours.plan, unrouted, (9, 0)))[0].problems[0]
 
 
 def test_what_pytorch_cannot_compute_is_named(monkeypatch):
-    monkeypatch.setattr("ptxgen.bench.grouped_gemm.peers.find_spec", lambda name: True)
+    monkeypatch.setattr("ptxgen.ops.grouped_gemm.bench.peers.find_spec", lambda name: True)
     op = GroupedGemm(bf16, bf16, bf16)
     assert PYTORCH.variants(GroupedWorkload(op, GroupedShape()), None, 1)
     for workload, reason in (

@@ -4,8 +4,8 @@ import pytest
 
 from ptxgen.cuda import time_plan
 from ptxgen.dtypes import bf16, f32, tf32
-from ptxgen.kernels.gpus import typical_gpu
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.opdef.gpus import typical_gpu
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.ptx.targets import target_for
 from ptxgen.verify import Problem
 from tests.support import assert_right, kernel_for

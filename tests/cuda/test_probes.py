@@ -15,13 +15,13 @@ from gpucheck.options import Options
 from gpucheck.probes import clusters, rates, tensor_cores
 from gpucheck.session import Session
 from ptxgen.bench import Bench, suite_of_spec
-from ptxgen.bench.track import Track
+from ptxgen.bench.worker import BenchWorker
+from ptxgen.common.workers import JobError, described
 from ptxgen.cuda import timing
 from ptxgen.emulator import Emulator
-from ptxgen.kernels.parts import cost
+from ptxgen.kernels import cost
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec import load_specs
-from ptxgen.workers import JobError, described
 from tests.cuda.standin.driver import Gpu
 from tests.cuda.standin.worker import on_one_version, with_stand_in
 from tests.support import write_spec
@@ -47,11 +47,11 @@ class Inline:
     alive, size = True, 1
 
     def __init__(self):
-        self.track = Track()
+        self.bench_worker = BenchWorker()
 
     def call(self, job, limit, listen=None):
         try:
-            return copied(copied(job)(self.track))
+            return copied(copied(job)(self.bench_worker))
         except Exception as error:
             raise JobError(*described(error)) from error
 
@@ -147,8 +147,8 @@ def test_special_values_are_recorded_with_the_gpus_own_bits(driver, monkeypatch,
 @with_stand_in
 def test_clusters_are_counted_by_the_model_the_driver_and_a_kernel(driver, monkeypatch):
     small_gpu(driver, monkeypatch, sms=12, gpcs=(5, 7))
-    track = Track()
-    answer = clusters.run(clusters.build(4, track.machine(), SHORT), track)
+    bench_worker = BenchWorker()
+    answer = clusters.run(clusters.build(4, bench_worker.machine(), SHORT), bench_worker)
     counts = [answer.details[key] for key in ("assumed", "driver", "observed", "sms_used")]
     assert (counts, answer.problem, driver.findings) == ([2, 2, 3, 12], None, [])  # the emulator has no GPCs
 

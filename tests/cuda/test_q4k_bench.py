@@ -7,11 +7,11 @@ import pytest
 
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.ours import PTXGEN
-from ptxgen.bench.q4k_gemv.floor import FLOOR
-from ptxgen.bench.q4k_gemv.workload import Q4kWorkload
 from ptxgen.dtypes import f16
 from ptxgen.errors import DeviceError
-from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
+from ptxgen.ops.q4k_gemv.bench.floor import FLOOR
+from ptxgen.ops.q4k_gemv.bench.workload import Q4kWorkload
+from ptxgen.ops.q4k_gemv.op import Q4kGemv, Q4kShape
 from tests.cuda.standin.machine import run_module
 from tests.cuda.standin.worker import with_stand_in
 from tests.cuda.test_bench import first_variant, staged
@@ -22,16 +22,22 @@ pytestmark = pytest.mark.usefixtures("ptxas")
 
 @with_stand_in
 def test_ours_is_judged_by_its_product_and_the_floor_by_its_sum(driver, monkeypatch):
-    monkeypatch.setattr("ptxgen.bench.q4k_gemv.workload._PATTERN_ROWS", 7)
-    track, workload = staged(driver, monkeypatch, Q4kGemv(f16, f16, "separate"), Q4kShape(2, 33, 512), Q4kWorkload)
-    ours, floor = (first_variant(peer, workload, track) for peer in (PTXGEN, FLOOR))
-    assert (track.admit(0, ours)[0].problems, track.admit(1, floor)[0].problems, driver.findings) == ([], [], [])
+    monkeypatch.setattr("ptxgen.ops.q4k_gemv.bench.workload._PATTERN_ROWS", 7)
+    bench_worker, workload = staged(
+        driver, monkeypatch, Q4kGemv(f16, f16, "separate"), Q4kShape(2, 33, 512), Q4kWorkload
+    )
+    ours, floor = (first_variant(peer, workload, bench_worker) for peer in (PTXGEN, FLOOR))
+    assert (bench_worker.admit(0, ours)[0].problems, bench_worker.admit(1, floor)[0].problems, driver.findings) == (
+        [],
+        [],
+        [],
+    )
 
     shifted = Kernel.of(ours.plan, ours.ptx.replace("+80]", "+16]"), (9, 0))
-    assert "and should be" in track.admit(2, shifted)[0].problems[0]
+    assert "and should be" in bench_worker.admit(2, shifted)[0].problems[0]
     lazy = Kernel.of(floor.kernel.plan, floor.kernel.ptx.replace("ld.global", "// ", 1), (9, 0))
     with pytest.raises(DeviceError, match="did not read every byte"):
-        track.admit(3, replace(floor, kernel=lazy))
+        bench_worker.admit(3, replace(floor, kernel=lazy))
 
 
 def test_bench_times_a_spec_beside_the_floor(library, tmp_path):

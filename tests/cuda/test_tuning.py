@@ -10,8 +10,8 @@ import time
 import pytest
 import yaml
 
+from ptxgen.common.journal import read_records
 from ptxgen.cuda import CudaDevice
-from ptxgen.journal import read_records
 from ptxgen.spec import load_spec
 from ptxgen.tune import tune_spec
 from ptxgen.tune.runners import Timer
@@ -20,7 +20,7 @@ from tests.cuda.standin.driver import Gpu
 from tests.cuda.standin.machine import environment, run_module
 from tests.cuda.standin.worker import on_one_version, with_stand_in
 from tests.support import ROOT, write_spec
-from tests.tune.planting import crew_with, in_tile, tuned
+from tests.tune.planting import in_tile, pool_with, tuned
 
 pytestmark = pytest.mark.usefixtures("ptxas")
 
@@ -34,7 +34,7 @@ FOLDER = "r/spec/measured-Stand-in_H100"
 def timer(driver, monkeypatch, *change, **gpu):
     driver.gpus = [Gpu(l2_size=1024, **gpu)]
     monkeypatch.setattr("ptxgen.cuda.timing._FEWEST_RUNS", 1)
-    return crew_with(Timer(CudaDevice()), *change)
+    return pool_with(Timer(CudaDevice()), *change)
 
 
 def latest(path):
@@ -61,12 +61,12 @@ def test_a_device_is_measured_and_the_winner_written_for_its_target(driver, monk
 def test_a_clear_loser_is_timed_briefly_and_a_lucky_first_time_loses_the_race(driver, monkeypatch, tmp_path):
     def only(tile, ms=None):
         monkeypatch.setattr(standin, "launch_ms", (lambda call: ms) if ms else honest)
-        return tuned(tmp_path, BASE + f"tune: {{tile: [{list(tile)}]}}", crew)
+        return tuned(tmp_path, BASE + f"tune: {{tile: [{list(tile)}]}}", pool)
 
-    honest, crew = standin.launch_ms, timer(driver, monkeypatch)
+    honest, pool = standin.launch_ms, timer(driver, monkeypatch)
     only(LARGE), only(MIDDLE, ms=0.05)
     monkeypatch.setattr(standin, "launch_ms", honest)
-    tuning, trials = tuned(tmp_path, SPEC, crew)
+    tuning, trials = tuned(tmp_path, SPEC, pool)
     assert [(trial.stage, trial.spread is None) for trial in (trials[SMALL], trials[LARGE])] == [
         ("screened", True),
         ("final", False),
@@ -74,7 +74,7 @@ def test_a_clear_loser_is_timed_briefly_and_a_lucky_first_time_loses_the_race(dr
     assert (trials[MIDDLE].first_ms, trials[MIDDLE].time_ms) == pytest.approx((0.05, 0.07), rel=1e-4)
     assert tuning.standings[0].winner == trials[LARGE]
     launches = len(driver.launched)
-    assert (tuned(tmp_path, SPEC, crew)[1], len(driver.launched)) == (trials, launches)
+    assert (tuned(tmp_path, SPEC, pool)[1], len(driver.launched)) == (trials, launches)
 
 
 @pytest.mark.parametrize(
@@ -90,10 +90,10 @@ def test_a_clear_loser_is_timed_briefly_and_a_lucky_first_time_loses_the_race(dr
 @on_one_version
 @with_stand_in
 def test_a_faulty_candidate_never_wins_and_no_other_is_blamed(driver, monkeypatch, tmp_path, old, new, status):
-    crew = timer(driver, monkeypatch, in_tile(LARGE, old, new))
+    pool = timer(driver, monkeypatch, in_tile(LARGE, old, new))
     for tiles in ([MIDDLE], [LARGE]):
-        tuned(tmp_path, BASE + f"tune: {{tile: {json.dumps(tiles)}}}", crew)
-    tuning, trials = tuned(tmp_path, SPEC, crew, fresh=True)
+        tuned(tmp_path, BASE + f"tune: {{tile: {json.dumps(tiles)}}}", pool)
+    tuning, trials = tuned(tmp_path, SPEC, pool, fresh=True)
     assert (trials[LARGE].status, trials[LARGE].time_ms, trials[SMALL].status) == (status, None, "verified")
     assert tuning.standings[0].winner == trials[MIDDLE]
 

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from ptxgen.emulator import Emulator
-from ptxgen.launchfile import load_launch_file
+from ptxgen.verify.launchfile import load_launch_file
 from tests.support import assert_folder_passes, corpus
 
 

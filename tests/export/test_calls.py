@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ptxgen.cuda import CudaDevice
-from ptxgen.ops import GemmShape
+from ptxgen.ops.gemm.op import GemmShape
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec import load_spec
 from tests.cuda.standin.abi import Status

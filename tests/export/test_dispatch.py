@@ -9,10 +9,10 @@ import yaml
 from ptxgen.cuda import CudaDevice
 from ptxgen.errors import ConfigError
 from ptxgen.export import export
-from ptxgen.export.ops import interface_of
+from ptxgen.export.bundle import interface_of
 from ptxgen.export.selection import select
-from ptxgen.kernels import choose
-from ptxgen.ops import Alignment, GemmShape
+from ptxgen.opdef.choice import choose
+from ptxgen.ops.gemm.op import Alignment, GemmShape
 from ptxgen.plan import evaluate
 from ptxgen.spec import load_spec
 from ptxgen.spec.emit import full_spec
@@ -85,12 +85,12 @@ def test_a_ragged_shapes_kernel_does_not_take_aligned_sizes_near_it():
         return None
 
     spec = load_spec({"op": "gemm", "shape": {"m": 16, "n": 4099, "k": 4099}})
-    selection = select(spec, interface_of(spec.op), None, None)
+    selection = select(spec, interface_of(spec), None, None)
     assert assumed(16, 4099, 4099) == assumed(15, 4097, 4097) == (True, Alignment(2, 2, 2))
     assert assumed(16, 4096, 4096) == (False, Alignment())
 
 
-def test_where_the_settings_allow_no_general_kernel_it_says_so_and_the_others_remain(monkeypatch):
+def test_where_the_settings_allow_no_fallback_kernel_it_says_so_and_the_others_remain(monkeypatch):
     def only_aligned(op, *rest):
         if op.alignment != Alignment():
             raise ConfigError("no room")
@@ -98,7 +98,7 @@ def test_where_the_settings_allow_no_general_kernel_it_says_so_and_the_others_re
 
     monkeypatch.setattr("ptxgen.export.selection.choose", only_aligned)
     spec = load_spec({"op": "gemm"})
-    selection = select(spec, interface_of(spec.op), None, None)
+    selection = select(spec, interface_of(spec), None, None)
     assert selection.notes == [
         "the spec's settings allow no kernel for less aligned operands, which are refused: no room"
     ]
@@ -108,7 +108,7 @@ def test_where_the_settings_allow_no_general_kernel_it_says_so_and_the_others_re
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test_every_config_ends_in_a_kernel_that_assumes_nothing_and_keeps_its_settings(path):
     spec = load_spec(path)
-    selection = select(spec, interface_of(spec.op), None, None)
+    selection = select(spec, interface_of(spec), None, None)
     kernels, last = list(selection.kernels), selection.routes[-1]
     assert (last.conditions, selection.notes) == ((), [])
     assert all(spec.kernel.items() <= each.settings().items() for each in kernels)

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from ptxgen.cuda import CudaDevice
-from ptxgen.ops import GemmShape
-from ptxgen.ops.grouped_gemm import GroupedShape
-from ptxgen.ops.q4k_gemv import Q4kShape
+from ptxgen.ops.gemm.op import GemmShape
+from ptxgen.ops.grouped_gemm.op import GroupedShape
+from ptxgen.ops.q4k_gemv.op import Q4kShape
 from ptxgen.spec import load_spec
 from tests.cuda.standin.worker import with_stand_in
 from tests.export.harness import Program, exported

@@ -8,11 +8,10 @@ from functools import cache
 import pytest
 
 from gpucheck import coverage, sanitizer, tuning
+from gpucheck.coverage import PROBLEMS
 from gpucheck.features import features_of
-from gpucheck.problems import PROBLEMS
-from ptxgen.kernels import families_of
+from ptxgen.opdef.registry import built_in_ops, definition_of, families_of
 from ptxgen.ptx.targets import get_target
-from ptxgen.spec.ops import OPS, keys_of
 
 HOPPER = get_target("sm_90a")
 
@@ -23,7 +22,7 @@ def subjects(op, family):
 
 
 def test_every_family_of_every_op_is_checked_and_tuned():
-    assert sorted(coverage.FAMILIES) == sorted((op, family) for op in OPS for family in families_of(op))
+    assert sorted(coverage.FAMILIES) == sorted((op, family) for op in built_in_ops() for family in families_of(op))
     names = [subject.name for each in coverage.FAMILIES for subject in subjects(*each)]
     assert (len(set(names)), all(subjects(*each) for each in coverage.FAMILIES)) == (len(names), True)
     specs = [tuning.spec_for(*each) for each in coverage.FAMILIES]
@@ -37,7 +36,7 @@ def test_the_riskiest_hopper_paths_are_among_them():
     assert wanted | {"tile[0]=256", "consumers=3", "a_dtype=e4m3", "cluster[0]=2", "cluster[1]=2"} <= covered
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", built_in_ops())
 def test_the_problems_have_every_value_of_every_key_that_changes_a_kernel(op):
     def choices(schema, *key):
         yield from ((*key, value) for value in schema.get("enum", ()) if value != "none")
@@ -48,7 +47,7 @@ def test_the_problems_have_every_value_of_every_key_that_changes_a_kernel(op):
         for name, value in keys.items():
             yield from values(value, *key, name) if isinstance(value, dict) else [(*key, name, value)]
 
-    wanted = set(choices({"properties": keys_of(op).properties}))
+    wanted = set(choices({"properties": definition_of(op).spec_keys.properties}))
     assert len(wanted) >= 6
     assert (
         wanted - {value for each, _ in PROBLEMS.values() if each.name == op for value in values(each.spec_keys())}

@@ -11,12 +11,12 @@ from gpucheck.archive import Archive
 from gpucheck.hangs import hangs, known_hangs
 from gpucheck.options import Options
 from gpucheck.session import Session
-from ptxgen.bench import SUITES
+from ptxgen.bench import all_suites
 from ptxgen.bench.machine import Machine
 from ptxgen.bench.ours import PTXGEN
-from ptxgen.kernels.gpus import typical_gpu
+from ptxgen.common.workers import JobError
+from ptxgen.opdef.gpus import typical_gpu
 from ptxgen.ptx.targets import get_target
-from ptxgen.workers import JobError
 
 HOPPER = get_target("sm_90a")
 MACHINE = Machine(typical_gpu(HOPPER), (9, 0), 2**36, "any")
@@ -45,7 +45,7 @@ def smoked(monkeypatch):
 
 
 def default_of(session):
-    ((_, workload),) = speed._without_hangs(session, [(None, SUITES["dense"].workloads[0])])
+    ((_, workload),) = speed._without_hangs(session, [(None, all_suites()["dense"].workloads[0])])
     return PTXGEN.variants(workload, MACHINE, 1)[0].settings
 
 

@@ -15,7 +15,7 @@ from gpucheck.options import Options
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
 from gpucheck.scratch import scratch_folder
-from ptxgen.bench import SUITES
+from ptxgen.bench import all_suites
 from ptxgen.errors import InputError
 
 
@@ -113,7 +113,7 @@ def session(monkeypatch):
 def test_a_cut_off_leaves_some_of_every_suite(session, monkeypatch):
     def measure(rows, effort):
         for index, (suite, _) in enumerate(rows):
-            session.until = 0.0 if index == len(SUITES) - 1 else session.until
+            session.until = 0.0 if index == len(all_suites()) - 1 else session.until
             yield {"suite": suite.name, "peers": {"ptxgen": {"status": "measured", "trials": []}}}
 
     monkeypatch.setattr(speed, "_publish", lambda *_: None)
@@ -121,9 +121,9 @@ def test_a_cut_off_leaves_some_of_every_suite(session, monkeypatch):
     session.bench = SimpleNamespace(
         measure=measure, machine=SimpleNamespace(model=SimpleNamespace(name="G"), target=None)
     )
-    session.suites = list(SUITES.values())
+    session.suites = list(all_suites().values())
     speed.bench_tuned(session)
-    assert [task["record"]["suite"] for task in session.archive.of_step("any")] == list(SUITES)
+    assert [task["record"]["suite"] for task in session.archive.of_step("any")] == list(all_suites())
 
 
 def test_the_tuner_starts_from_this_gpus_stored_trials_and_the_archive_keeps_them(session, tmp_path):

@@ -12,12 +12,12 @@ from gpucheck.probes.special_values import CONTROL, Format
 from ptxgen.bench.machine import Machine
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.errors import BuildError, Unavailable
-from ptxgen.kernels import families_of
-from ptxgen.kernels.choice import first_candidate
-from ptxgen.kernels.gpus import typical_gpu
-from ptxgen.ops import Gemm
-from ptxgen.ops.grouped_gemm import GroupedGemm
-from ptxgen.ops.q4k_gemv import Q4kGemv
+from ptxgen.opdef.choice import first_candidate
+from ptxgen.opdef.gpus import typical_gpu
+from ptxgen.opdef.registry import families_of
+from ptxgen.ops.gemm.op import Gemm
+from ptxgen.ops.grouped_gemm.op import GroupedGemm
+from ptxgen.ops.q4k_gemv.op import Q4kGemv
 from ptxgen.ptx import ir, sass, tools
 from ptxgen.ptx.targets import get_target
 from tests.support import need

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError
-from ptxgen.kernels import candidates, families_of
-from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES
-from ptxgen.ops.grouped_gemm import ROUTINGS, GroupedGemm, GroupedShape
-from ptxgen.ops.q4k_gemv import BLOCK, GATE_UP, Q4kGemv, Q4kShape
+from ptxgen.opdef.choice import candidates
+from ptxgen.opdef.registry import families_of
+from ptxgen.ops.gemm.op import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES, Epilogue, Gemm, GemmShape
+from ptxgen.ops.grouped_gemm.op import ROUTINGS, GroupedGemm, GroupedShape
+from ptxgen.ops.q4k_gemv.op import BLOCK, GATE_UP, Q4kGemv, Q4kShape
 from ptxgen.ptx.targets import get_target
 from tests.support import assert_right
 

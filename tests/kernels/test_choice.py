@@ -4,9 +4,10 @@ import pytest
 
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.errors import ConfigError
-from ptxgen.kernels import FAMILIES, candidates
-from ptxgen.kernels.gpus import typical_gpu
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.opdef.choice import candidates
+from ptxgen.opdef.gpus import typical_gpu
+from ptxgen.ops.gemm.kernels.families import FAMILIES
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.ptx.targets import get_target
 from tests.support import kernel_for
 
@@ -84,6 +85,6 @@ def test_wmma_splits_k_only_when_asked():
     assert {each.config.splits for each in candidates(Gemm(), A100, {"family": ["wmma"]})} == {1, 4}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [each.name for each in FAMILIES])
 def test_every_family_has_something_to_tune(family):
     assert len(candidates(Gemm(), get_target("sm_90a"), {"family": [family]})) >= 3

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from ptxgen.dtypes import bf16, f16, f32
-from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import ACTIVATIONS
+from ptxgen.ops.gemm.op import ACTIVATIONS, Epilogue, Gemm, GemmShape
 from ptxgen.verify import Problem
 from tests.kernels.configs import SMALL_SIMPLE
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
+from tests.support import assert_right, assert_right_on_edge_cases, kernel_for, output_of
 
 FUSED = [
     ((19, 33, 35), f16, f32, f32, "tn"),
@@ -55,7 +54,7 @@ def test_alpha_beta_bias_and_activation_at_every_output_alignment(device, out, l
     op = Gemm(f16, f16, out, "nt", Epilogue(bf16, "silu", alpha=2.0, beta=-1.0))
     candidate = kernel_for(op, [GemmShape(8, 1, 8, ldc=ldc)], splits=splits, **SMALL)
     assert candidate.op.alignment.c == ldc * out.size
-    assert_right_on_awkward_shapes(device, candidate)
+    assert_right_on_edge_cases(device, candidate)
 
 
 @each_epilogue

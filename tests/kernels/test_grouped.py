@@ -1,23 +1,23 @@
 import numpy as np
 import pytest
 
-from ptxgen.bench.grouped_gemm.suites import SHAPES
 from ptxgen.dtypes import bf16, f16, f32, tf32
 from ptxgen.emulator import Emulator, Traffic
 from ptxgen.errors import ConfigError, LaunchError
-from ptxgen.kernels.grouped_gemm.sort import Listing, sort_rows
-from ptxgen.ops import Alignment
-from ptxgen.ops.grouped_gemm import PADDING, GroupedGemm, GroupedShape
-from ptxgen.ops.grouped_reference import reference, routed_ids
+from ptxgen.ops.gemm.op import Alignment
+from ptxgen.ops.grouped_gemm.bench.suites import SHAPES
+from ptxgen.ops.grouped_gemm.cases import fitted
+from ptxgen.ops.grouped_gemm.kernels.sort import Listing, sort_rows
+from ptxgen.ops.grouped_gemm.op import PADDING, GroupedGemm, GroupedShape
+from ptxgen.ops.grouped_gemm.reference import reference, routed_ids
 from ptxgen.plan import Plan
 from ptxgen.plan.operands import Operands
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec.emit import emit
 from ptxgen.verify import Problem
-from ptxgen.verify.ops.grouped_gemm import fitted
 from tests.kernels.test_machine_code import assert_assembles_cleanly
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
+from tests.support import assert_right, assert_right_on_edge_cases, kernel_for, output_of
 from tests.verify.mutations import each_replaced, each_synchronisation_deleted
 from tests.verify.test_broken_kernels import assert_all_caught, left_by_ptxas
 
@@ -89,7 +89,7 @@ def test_seventy_thousand_rows(device, family):
 )
 def test_awkward_shapes(device, family, alignment, settings):
     candidate = grouped(family, GroupedGemm(alignment=Alignment(*alignment)), **settings)
-    assert_right_on_awkward_shapes(device, candidate)
+    assert_right_on_edge_cases(device, candidate)
 
 
 @pytest.mark.parametrize("family", SMALL)

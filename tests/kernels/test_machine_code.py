@@ -2,17 +2,16 @@
 
 import pytest
 
-from benchmarks.suite import DENSE
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator, Traffic
-from ptxgen.kernels.parts.split_k import reduce_splits
-from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.ops.gemm.bench.shapes import DENSE
+from ptxgen.ops.gemm.cases import fitted
+from ptxgen.ops.gemm.kernels.parts.split_k import reduce_splits
+from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.plan import Plan
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import TARGETS, register_limit
 from ptxgen.spec import load_spec
-from ptxgen.verify.cases import fitted
 from tests.kernels.configs import EACH_VALUE, PAIR, SMALL_SIMPLE, TURNS, WGMMA_FEATURES, wgmma
 from tests.support import CONFIGS, assert_right, kernel_for
 
@@ -26,7 +25,7 @@ def assert_assembles_cleanly(candidate):
         assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), candidate
     if "setmaxnreg" in ptx:  # with any fewer at entry, the consumers would wait for ever
         (gemm,) = (used for name, used in assembly.entries.items() if name.endswith("wgmma"))
-        assert gemm.registers == register_limit(candidate.outline().threads)
+        assert gemm.registers == register_limit(candidate.traits().threads)
     return assembly
 
 
@@ -186,7 +185,7 @@ def test_no_default_of_a_simple_family_spills(ptxas, family, target, shape):
 )
 def test_the_simple_families_meet_no_bank_conflict(family, dtype, tile, layout):
     candidate, traffic = kernel_for(Gemm(dtype, dtype, dtype, layout), [], family=family, tile=tile), Traffic()
-    outline = candidate.outline()
-    assert_right(Emulator(traffic=traffic), candidate, GemmShape(*outline.tile[:2], outline.cycle * outline.tile[2]))
+    traits = candidate.traits()
+    assert_right(Emulator(traffic=traffic), candidate, GemmShape(*traits.tile[:2], traits.cycle * traits.tile[2]))
     assert traffic.shared_requests
     assert not traffic.bank_conflicts

@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError, LaunchError
-from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES
+from ptxgen.ops.gemm.cases import fitted
+from ptxgen.ops.gemm.op import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES, Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.verify import Problem
-from ptxgen.verify.cases import fitted
 from tests.kernels.configs import EACH_VALUE, FAR
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for
+from tests.support import assert_right, assert_right_on_edge_cases, kernel_for
 
 SMALL = {"tile": (32, 32, 32), "warps": (1, 2), "splits": 1}
 
@@ -35,12 +34,12 @@ def test_every_tile_side_and_warp_grid(device, tile, warps, stages, dtype, layou
 )
 def test_operands_at_every_alignment(device, dtype, a, b, stages, repack, layout):
     op = Gemm(dtype, dtype, f32, layout, alignment=Alignment(a, b, 4), has_last_k=True)
-    assert_right_on_awkward_shapes(device, kernel_for(op, [], stages=stages, repack=repack, **SMALL))
+    assert_right_on_edge_cases(device, kernel_for(op, [], stages=stages, repack=repack, **SMALL))
 
 
 @pytest.mark.parametrize("prefetch", [True, False])
 @pytest.mark.parametrize("stages", [1, 2, 3, 4, 6])
-def test_every_length_of_k_from_none_to_past_two_turns_of_the_ring(device, stages, prefetch):
+def test_every_length_of_k_from_none_to_past_two_turns_of_the_pipeline(device, stages, prefetch):
     candidate = kernel_for(Gemm(out_dtype=f32, layout="nn"), [], stages=stages, prefetch=prefetch, **SMALL)
     plan = candidate.plan()
     for k in sorted({0, 1, *(32 * steps + extra for steps in range(1, 3 * stages + 1) for extra in (0, 1))}):
@@ -50,7 +49,7 @@ def test_every_length_of_k_from_none_to_past_two_turns_of_the_ring(device, stage
 @pytest.mark.parametrize("splits", [2, 3, 8])
 def test_split_k_is_right_and_repeats(device, splits):
     candidate = kernel_for(Gemm(bf16, bf16, f32, "tn", has_last_k=True), [], **SMALL | {"splits": splits})
-    assert_right_on_awkward_shapes(device, candidate)
+    assert_right_on_edge_cases(device, candidate)
     plan = candidate.plan()
     with Problem(candidate.op, GemmShape(40, 40, 500)).operands(device) as operands:
         first, second = (operands.run(plan, plan.ptx()).outputs["c"] for _ in range(2))
@@ -78,7 +77,7 @@ def test_operands_past_2_to_the_31_elements(device, layout, shape, extra):
 def test_a_batch_too_large_for_the_grid_goes_in_layers(device, monkeypatch):
     batch = 70_001
     if device.name == "emulator":  # the same code, with a limit that the emulator can pass quickly
-        monkeypatch.setattr("ptxgen.kernels.parts.scheduler.MAX_GRID", (2**31 - 1, 4, 65535))
+        monkeypatch.setattr("ptxgen.ops.gemm.kernels.parts.scheduler.MAX_GRID", (2**31 - 1, 4, 65535))
         batch = 11
     shape = GemmShape(2, 3, 33, batch, last_k=1)
     candidate = kernel_for(Gemm(), [shape], **SMALL | {"splits": 2, "repack": True})

@@ -10,15 +10,14 @@ import pytest
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError, LaunchError
-from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.ops.gemm.cases import fitted
+from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.ptx.parser import parse_module
 from ptxgen.spec.emit import emit
 from ptxgen.verify import Problem
-from ptxgen.verify.cases import fitted
 from tests.kernels.configs import FAR, SMALL_SIMPLE
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
+from tests.support import assert_right, assert_right_on_edge_cases, kernel_for, output_of
 
 FAMILIES = list(SMALL_SIMPLE)
 STRIDELESS = ["naive", "tiled", "tiled_unrolled", "wmma"]
@@ -78,9 +77,9 @@ def test_the_default_kernel(device, family, sizes):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [PLAIN, GemmShape(33, 35, 37, 2, last_k=1)], ids=["plain", "strided and odd"])
-def test_every_layout_on_awkward_shapes(device, family, layout, shape):
+def test_every_layout_on_edge_cases(device, family, layout, shape):
     op = plain_op(family, layout, epilogue=Epilogue(f32, "silu", alpha=2.0, beta=1.0))
-    assert_right_on_awkward_shapes(device, small(family, op, [shape]))
+    assert_right_on_edge_cases(device, small(family, op, [shape]))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +87,7 @@ def test_every_layout_on_awkward_shapes(device, family, layout, shape):
 )
 def test_sm_75(device, family, dtype):
     op = Gemm(dtype, dtype, dtype, "nt" if dtype == f16 else "tn", Epilogue(bf16, "relu", beta=1.0))
-    assert_right_on_awkward_shapes(device, small(family, op, [PLAIN], "sm_75"))
+    assert_right_on_edge_cases(device, small(family, op, [PLAIN], "sm_75"))
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80"])
@@ -120,7 +119,7 @@ CONFIGS = [
 @pytest.mark.parametrize("layout", ["nt", "tn"])  # between them, both operands in both orders
 def test_other_configs(device, family, settings, layout):
     candidate = small(family, plain_op(family, layout), **settings)
-    (m, n, k), cycle = candidate.outline().tile, candidate.outline().cycle
+    (m, n, k), cycle = candidate.traits().tile, candidate.traits().cycle
     assert_right(device, candidate, fitted(candidate.op, GemmShape(m + 3, n + 5, cycle * k + 3), padding=1))
 
 
@@ -128,12 +127,12 @@ def test_other_configs(device, family, settings, layout):
 @pytest.mark.parametrize(("a", "b", "c"), [(16, 1, 8), (8, 4, 16), (1, 16, 4)])
 def test_operands_at_every_alignment(device, family, dtype, a, b, c):
     op = Gemm(dtype, dtype, dtype, "nn", alignment=Alignment(max(a, dtype.size), max(b, dtype.size), c))
-    assert_right_on_awkward_shapes(device, small(family, op, stages=3))
+    assert_right_on_edge_cases(device, small(family, op, stages=3))
 
 
 @pytest.mark.parametrize("family", ["wmma", "regtile"])
 @pytest.mark.parametrize(("stages", "target"), [(2, "sm_80"), (4, "sm_80"), (2, "sm_75"), (3, "sm_75")])
-def test_every_length_of_k_from_none_to_past_two_turns_of_the_ring(device, family, stages, target):
+def test_every_length_of_k_from_none_to_past_two_turns_of_the_pipeline(device, family, stages, target):
     candidate = small(family, plain_op(family), target=target, stages=stages)
     plan = candidate.plan()
     for k in (16 * steps + extra for steps in range(2 * stages + 1) for extra in (0, 1)):
@@ -145,7 +144,7 @@ def test_every_length_of_k_from_none_to_past_two_turns_of_the_ring(device, famil
 def test_split_k_is_right_and_repeats(device, family, last_k):
     op = plain_op(family, "tn", epilogue=Epilogue(f16, "gelu", beta=1.0))
     candidate = small(family, op, [replace(PLAIN, last_k=last_k)], splits=3)
-    assert_right_on_awkward_shapes(device, candidate)
+    assert_right_on_edge_cases(device, candidate)
     first, second = (output_of(device, candidate, Problem(candidate.op, GemmShape(40, 40, 200))) for _ in range(2))
     np.testing.assert_array_equal(first.view(np.uint32), second.view(np.uint32))
 
@@ -206,7 +205,7 @@ FEWEST_THREADS |= {"wmma": {"tile": (16, 16, 16), "warps": (1, 1)}, "regtile": {
 def test_a_batch_too_large_for_the_grid_goes_in_layers(device, family, monkeypatch):
     shape = GemmShape(1, 2, 2, 70_000)
     if device.name == "emulator" and family == "regtile":  # the same code, with a limit that is passed sooner
-        monkeypatch.setattr("ptxgen.kernels.parts.scheduler.MAX_GRID", (2**31 - 1, 4, 65535))
+        monkeypatch.setattr("ptxgen.ops.gemm.kernels.parts.scheduler.MAX_GRID", (2**31 - 1, 4, 65535))
         shape = replace(shape, batch=11)
     candidate = small(family, plain_op(family), [shape], **FEWEST_THREADS[family])
     plan = candidate.plan()

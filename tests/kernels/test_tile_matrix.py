@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from ptxgen.dtypes import bf16, f32
-from ptxgen.ops import Gemm, GemmShape
-from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.ops.gemm.op import LAYOUTS, Gemm, GemmShape
 from ptxgen.ptx.ir import instructions
 from ptxgen.ptx.targets import TARGETS
 from ptxgen.verify import Problem

@@ -9,25 +9,24 @@ from ptxgen.builder import Builder
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32, u32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError, LaunchError
-from ptxgen.kernels import candidates
-from ptxgen.kernels.parts.divisor import Divisor
-from ptxgen.kernels.parts.persistent import clusters_at_once
-from ptxgen.kernels.wgmma.mainloop import Mainloop
-from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm import LAYOUTS
+from ptxgen.kernels.divisor import Divisor
+from ptxgen.opdef.choice import candidates
+from ptxgen.ops.gemm.cases import fitted
+from ptxgen.ops.gemm.kernels.parts.persistent import clusters_at_once
+from ptxgen.ops.gemm.kernels.wgmma.mainloop import Mainloop
+from ptxgen.ops.gemm.op import LAYOUTS, Epilogue, Gemm, GemmShape
 from ptxgen.plan import Plan, Symbol, Tensor
 from ptxgen.plan.operands import run_plan
 from ptxgen.ptx.targets import get_target
 from ptxgen.verify import Problem
-from ptxgen.verify.cases import fitted
 from tests.kernels.configs import PAIR, TURNS, WGMMA_FEATURES, wgmma
-from tests.support import assert_right, assert_right_on_awkward_shapes, kernel_for, output_of
+from tests.support import assert_right, assert_right_on_edge_cases, kernel_for, output_of
 
 
 @pytest.mark.parametrize("feature", WGMMA_FEATURES)
-def test_each_feature_on_awkward_shapes(device, feature):
+def test_each_feature_on_edge_cases(device, feature):
     op, settings = WGMMA_FEATURES[feature]
-    assert_right_on_awkward_shapes(device, wgmma(op, **settings))
+    assert_right_on_edge_cases(device, wgmma(op, **settings))
 
 
 @pytest.mark.parametrize("width", range(8, 257, 8))
@@ -47,7 +46,7 @@ def test_every_swizzle_in_every_layout(device, layout, depth, swap):
 
 @pytest.mark.parametrize("steps", [0, 1, 2, 3, 4, 7])
 @pytest.mark.parametrize("settings", [PAIR, TURNS, TURNS | {"cluster": (2, 1)}], ids=str)
-def test_the_ring_carries_over_between_tiles_of_any_length(device, settings, steps):
+def test_the_pipeline_carries_over_between_tiles_of_any_length(device, settings, steps):
     candidate = wgmma(tile=(128, 16, 16), stages=3, **settings)
     assert_right(device, candidate, fitted(candidate.op, GemmShape(5, 70, 16 * steps)), sms=2)
 
@@ -94,7 +93,7 @@ def test_fp8_sums_are_promoted(monkeypatch):
     op, shape = Gemm(e4m3, e4m3, f32, "nt"), GemmShape(64, 32, 8192)
     candidate = wgmma(op, tile=(64, 32, 256))
     assert_right(Emulator(), candidate, shape)
-    monkeypatch.setattr("ptxgen.kernels.wgmma.consumer.PromotingMainloop", Mainloop)
+    monkeypatch.setattr("ptxgen.ops.gemm.kernels.wgmma.consumer.PromotingMainloop", Mainloop)
     with pytest.raises(AssertionError, match="should be"):
         assert_right(Emulator(), candidate, shape)
 
@@ -214,7 +213,7 @@ def test_auto_takes_wgmma_where_it_can_and_fills_the_last_wave():
     linear = Gemm(f16, f16, f16, "nt")
     assert chosen(linear, 4096, 4096, 4096, target="sm_90").family.name == "mma"
     assert chosen(Gemm(tf32, tf32, f32), 4096, 4096, 4096).family.name == "mma"
-    assert chosen(linear, 4096, 4096, 4096).config.partners == 2
+    assert chosen(linear, 4096, 4096, 4096).config.multicast_ctas == 2
     assert chosen(linear, 256, 7168, 2048).config.tile[1] == 112  # 128 tiles, where a width of 128 makes 112
     assert chosen(linear, 1, 6144, 4096).config.swap
     assert chosen(linear, 64, 2112, 7168).config.splits > 1

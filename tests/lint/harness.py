@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from ptxgen.lint import Source, all_rules, lint
-from ptxgen.lint.registry import Needs
+from ptxgen.ptx.lint import Source, all_rules, lint
+from ptxgen.ptx.lint.registry import Needs
 
 OWN_RULES = [rule for rule in all_rules().values() if rule.needs is not Needs.PTXAS]
 MARK = "// here"

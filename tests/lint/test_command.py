@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
-from ptxgen.lint import Finding, Report, Severity, all_rules
-from ptxgen.lint.formats import FORMATS
+from ptxgen.ptx.lint import Finding, Report, Severity, all_rules
+from ptxgen.ptx.lint.formats import FORMATS
 from tests.lint.harness import kernel
 from tests.support import ROOT, SMALL_SPEC, ptxgen, write_spec
 
@@ -198,7 +198,7 @@ def test_lint_imports_neither_numpy_nor_cuda(folder):
     command = [sys.executable, "-X", "importtime", "-m", "ptxgen", "lint", folder / "spec.yaml", folder / "clean.ptx"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "ptxgen.lint" in imported
+    assert "ptxgen.ptx.lint" in imported
     assert not imported & {"numpy", "ml_dtypes", "cuda"}
 
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import scaling
+from cpu_benchmarks import scaling
 from ptxgen.errors import InputError
-from ptxgen.lint import all_rules, choose_rules
+from ptxgen.ptx.lint import all_rules, choose_rules
 from ptxgen.ptx.tools import find_tool
 from tests.lint.harness import findings, kernel
 from tests.lint.test_rules import CASES

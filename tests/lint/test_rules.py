@@ -2,8 +2,8 @@
 
 import pytest
 
-from ptxgen.lint import all_rules, choose_rules
 from ptxgen.ptx import tools
+from ptxgen.ptx.lint import all_rules, choose_rules
 from tests.lint.harness import OWN_RULES, findings, kernel, marked_lines
 
 LDMATRIX = "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r}, [s];"

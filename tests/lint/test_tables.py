@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from ptxgen.lint import choose_rules
-from ptxgen.lint.isa.operand_types import operand_types
-from ptxgen.lint.isa.vocabulary import MNEMONICS
 from ptxgen.ptx import tools
 from ptxgen.ptx.architectures import FIRST_VERSIONS, parse_architecture
 from ptxgen.ptx.availability import first_version, lacking_target
+from ptxgen.ptx.lint import choose_rules
+from ptxgen.ptx.lint.isa.operand_types import operand_types
+from ptxgen.ptx.lint.isa.vocabulary import MNEMONICS
 from ptxgen.ptx.targets import TARGETS, static_shared_limit
 from tests.lint.harness import findings, kernel
 

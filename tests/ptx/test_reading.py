@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ptxgen.emulator import Emulator
-from ptxgen.launchfile import load_launch_file
-from ptxgen.lint import Source, choose_rules, lint
+from ptxgen.ptx.lint import Source, choose_rules, lint
+from ptxgen.verify.launchfile import load_launch_file
 from tests.support import ptxgen
 
 
@@ -121,7 +121,7 @@ def test_run_gives_the_lines_of_the_users_file(tmp_path):
 
 
 def test_lint_limits_the_statements_of_each_module(tmp_path, monkeypatch):
-    monkeypatch.setattr("ptxgen.lint.run.MAX_STATEMENTS", 4)
+    monkeypatch.setattr("ptxgen.ptx.lint.run.MAX_STATEMENTS", 4)
     launch(tmp_path, dump())
     assert ptxgen("lint", tmp_path / "k.ptx", "--select", "syntax").exit_code == 0
     launch(tmp_path, dump("ret;"))
@@ -138,7 +138,7 @@ def test_a_launch_past_the_limits_is_refused(tmp_path, keys, grid, message):
 
 
 def test_a_file_that_no_rule_could_check_does_not_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr("ptxgen.lint.model.assembly.find_tool", lambda name: None)
+    monkeypatch.setattr("ptxgen.ptx.lint.model.assembly.find_tool", lambda name: None)
     launch(tmp_path, ONE)
     result = ptxgen("lint", tmp_path / "k.ptx", "--select", "register-spill")
     assert (result.exit_code, "none of the chosen rules can run: ptxas was not found" in result.stderr) == (2, True)

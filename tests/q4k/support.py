@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ptxgen.dtypes import f16, f32
-from ptxgen.kernels import choose
-from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
+from ptxgen.opdef.choice import choose
+from ptxgen.ops.q4k_gemv.op import Q4kGemv, Q4kShape
 from ptxgen.ptx.targets import get_target
 from tests.support import skip_unless_it_runs
 

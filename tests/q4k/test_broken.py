@@ -6,7 +6,7 @@ import pytest
 
 from ptxgen.dtypes import f16
 from ptxgen.emulator import Emulator
-from ptxgen.ops.q4k_gemv import Q4kShape
+from ptxgen.ops.q4k_gemv.op import Q4kShape
 from ptxgen.plan import Plan
 from ptxgen.spec.emit import emit
 from ptxgen.verify import Problem

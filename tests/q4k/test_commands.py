@@ -7,11 +7,11 @@ from functools import cache
 
 import pytest
 
-from ptxgen.bench.q4k_gemv.suites import WORKLOADS
 from ptxgen.dtypes import f16, f32
 from ptxgen.emulator import Emulator
-from ptxgen.kernels import choose
-from ptxgen.ops.q4k_gemv import Q4kShape
+from ptxgen.opdef.choice import choose
+from ptxgen.ops.q4k_gemv.bench.suites import WORKLOADS
+from ptxgen.ops.q4k_gemv.op import Q4kShape
 from ptxgen.plan import evaluate
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.ptx import sass, tools
@@ -56,7 +56,7 @@ def test_emit_imports_neither_numpy_nor_gguf():
     command = [sys.executable, "-X", "importtime", "-m", "ptxgen", "emit", "configs/q4k_swiglu.yaml"]
     imports = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert ("ptxgen.ops.q4k_gemv" in modules, modules & {"numpy", "gguf"}) == (True, set())
+    assert ("ptxgen.ops.q4k_gemv.op" in modules, modules & {"numpy", "gguf"}) == (True, set())
 
 
 def test_the_manifest_is_enough_to_launch(tmp_path):
@@ -106,7 +106,7 @@ def test_a_default_fills_an_h100_and_meets_the_bar(nvdisasm, workload):
     listing = listing_of(candidate)
     loop = sass.main_loop(listing, launch.kernel.name, "HMMA" if op.a_dtype == f16 else "FFMA")
     weights = loop.mix["LDG"] // 3 * 64  # the loop has its own loads: a header, and two of 32 weights
-    assert weights == candidate.outline().weights
+    assert weights == candidate.traits().weights
     assert loop.mix.total() / weights <= {f16: 2.5, f32: 3.0}[op.a_dtype]
 
 

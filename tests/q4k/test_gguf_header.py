@@ -6,7 +6,7 @@ import gguf
 import pytest
 
 from ptxgen.errors import InputError
-from ptxgen.ops.gguf_file import GgufFile, Matrix
+from ptxgen.ops.q4k_gemv.gguf_file import GgufFile, Matrix
 from tests.q4k.test_weights import write_gguf
 
 NAMES = ("blk.0.gate.weight", "blk.0.up.weight", "blk.0.down.weight")

@@ -9,16 +9,16 @@ import pytest
 from ptxgen.dtypes import f16, f32
 from ptxgen.emulator import Emulator, Traffic
 from ptxgen.errors import LaunchError
-from ptxgen.kernels import candidates, choose
-from ptxgen.ops.op import MAX_EXTENT
-from ptxgen.ops.q4k_gemv import Q4kGemv, Q4kShape
-from ptxgen.ops.q4k_reference import dequantize
+from ptxgen.opdef.choice import candidates, choose
+from ptxgen.opdef.op import MAX_EXTENT
+from ptxgen.ops.q4k_gemv.op import Q4kGemv, Q4kShape
+from ptxgen.ops.q4k_gemv.reference import dequantize
 from ptxgen.plan import Plan
 from ptxgen.ptx.targets import MAX_GRID, get_target
-from ptxgen.verify import Problem, awkward_cases
+from ptxgen.verify import Problem, edge_cases
 from ptxgen.verify.problem import scaled_error
 from tests.q4k.support import each_family, outcome_of, small
-from tests.support import assert_right, assert_right_on_awkward_shapes
+from tests.support import assert_right, assert_right_on_edge_cases
 
 ONE, TWO = "y_ptr w_ptr x_ptr k_dim n_dim", "gate_out_ptr up_out_ptr wg_ptr wu_ptr x_ptr k_dim n_dim"
 
@@ -65,7 +65,7 @@ def test_a_default_has_its_entry_and_is_right(device, op, m, entry, parameters, 
     ids=lambda choices: "-".join(map(str, choices.values())),
 )
 def test_awkward_shapes(device, choices):
-    assert_right_on_awkward_shapes(device, small(**choices))
+    assert_right_on_edge_cases(device, small(**choices))
 
 
 def test_every_m_up_to_two_passes(device):
@@ -216,6 +216,6 @@ def test_no_bank_conflicts(family, columns):
 @each_family
 def test_a_case_gives_a_block_several_tiles_whatever_the_config(family):
     for candidate in candidates(Q4kGemv(f16, f16), get_target("sm_90"), {"family": [family]})[::11]:
-        (case,) = (each for each in awkward_cases(candidate.op, candidate.outline()) if each.sms)
+        (case,) = (each for each in edge_cases(candidate) if each.sms)
         (call,) = candidate.plan().calls(candidate.op.sizes(case.shape) | {"sms": case.sms}, dict.fromkeys("ywx", 0))
         assert call.grid[0] * candidate.config.tile[1] < case.shape.n

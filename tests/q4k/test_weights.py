@@ -10,9 +10,9 @@ import gguf
 import numpy as np
 import pytest
 
-from ptxgen.ops.gguf_file import GgufFile, dequantize_q4k
-from ptxgen.ops.q4k_gemv import Q4kShape
-from ptxgen.ops.q4k_reference import dequantize, random_blocks
+from ptxgen.ops.q4k_gemv.gguf_file import GgufFile, dequantize_q4k
+from ptxgen.ops.q4k_gemv.op import Q4kShape
+from ptxgen.ops.q4k_gemv.reference import dequantize, random_blocks, random_inputs
 from ptxgen.spec import load_spec
 from ptxgen.verify import Problem
 from tests.q4k.support import each_family, outcome_of, sample, small
@@ -126,7 +126,7 @@ def test_neither_the_other_tensors_nor_the_tokenizer_are_loaded(tmp_path):
     tracemalloc.start()
     try:
         loaded = load_spec(spec)
-        blocks, (_, peak) = loaded.op.inputs(loaded.shapes[0], 0)["w"], tracemalloc.get_traced_memory()
+        blocks, (_, peak) = random_inputs(loaded.op, loaded.shapes[0], 0)["w"], tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert (np.array_equal(blocks, BLOCKS[::-1]), peak < path.stat().st_size / 10) == (True, True)
@@ -190,6 +190,6 @@ def test_a_real_tensor_of_another_type(tmp_path):
 
 def test_without_the_package_the_extra_is_named(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
-    monkeypatch.delitem(sys.modules, "ptxgen.ops.gguf_file")
+    monkeypatch.delitem(sys.modules, "ptxgen.ops.q4k_gemv.gguf_file")
     assert "pip install 'gguf>=" in refusal(model)
     assert Problem(small("fma").op, Q4kShape(1, 2, 256)).expected.shape == (1, 2)

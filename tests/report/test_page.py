@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptxgen.report import page, tables
-from ptxgen.report.chart import Axis
+from ptxgen.tune.report import page, tables
+from ptxgen.tune.report.chart import Axis
 from tests.report.records import csv_of, page_of, record, report, store
 
 

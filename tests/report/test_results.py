@@ -2,9 +2,9 @@
 
 import pytest
 
-from ptxgen.inspection import inspect_spec
-from ptxgen.report import load_results
 from ptxgen.spec import load_spec
+from ptxgen.tune.report import load_results
+from ptxgen.verify.inspection import inspect_spec
 from tests.report.records import GEMM, record, store
 from tests.support import ROOT, write_spec
 

@@ -5,12 +5,12 @@ import json
 import pytest
 import yaml
 
-from ptxgen.documents import DocumentError, read_document, values
-from ptxgen.kernels import choice
-from ptxgen.launchfile.schema import SCHEMA
+from ptxgen.common.documents import DocumentError, read_document, values
+from ptxgen.opdef import choice
 from ptxgen.ptx import tools
 from ptxgen.spec import load_spec
 from ptxgen.spec.emit import emit
+from ptxgen.verify.launchfile.schema import SCHEMA
 from tests.support import ptxgen, write_spec
 
 CLEAN = """\

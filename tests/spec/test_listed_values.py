@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from ptxgen.documents import DocumentError, read_document
+from ptxgen.common.documents import DocumentError, read_document
 from ptxgen.errors import suggest
-from ptxgen.launchfile.schema import SCHEMA
+from ptxgen.opdef.registry import built_in_ops
 from ptxgen.spec import load_spec
-from ptxgen.spec.ops import OPS
 from ptxgen.spec.schema import spec_schema, spelling
+from ptxgen.verify.launchfile.schema import SCHEMA
 
 
 def listed(schema, key=()):
@@ -27,7 +27,7 @@ def nested(key, value):
     return value
 
 
-@pytest.mark.parametrize("op", [*OPS, "launch"])
+@pytest.mark.parametrize("op", [*built_in_ops(), "launch"])
 def test_every_listed_value_is_read_as_itself(tmp_path, op):
     schema, *how = (SCHEMA,) if op == "launch" else (spec_schema(op), spelling)
     cases = list(listed(schema))

@@ -3,10 +3,10 @@ import json
 import pytest
 import yaml
 
-from ptxgen.documents import DocumentError
+from ptxgen.common.documents import DocumentError
 from ptxgen.dtypes import bf16, f16, f32, tf32
 from ptxgen.errors import InputError
-from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.spec import Spec, find_specs, load_spec
 from ptxgen.spec.emit import full_spec
 from tests.support import CONFIGS, write_spec

@@ -5,11 +5,11 @@ from copy import deepcopy
 import pytest
 from jsonschema import Draft202012Validator
 
-from ptxgen.documents import read_document
-from ptxgen.documents.shortcut import plainly_fits
-from ptxgen.launchfile.schema import SCHEMA
+from ptxgen.common.documents import read_document
+from ptxgen.common.documents.shortcut import plainly_fits
 from ptxgen.spec import load_spec
 from ptxgen.spec.schema import spec_schema
+from ptxgen.verify.launchfile.schema import SCHEMA
 from tests.support import CONFIGS, ROOT
 
 STORED = ROOT / "tests" / "stored" / "format-2"

@@ -14,17 +14,17 @@ import pytest
 from gpucheck.archive import Archive
 from gpucheck.probes import tensor_cores
 from ptxgen.bench import tables
-from ptxgen.bench.contest import RECORD_FORMAT
+from ptxgen.bench.comparison import RECORD_FORMAT
+from ptxgen.common.journal import read_records
 from ptxgen.emulator import Emulator
-from ptxgen.journal import read_records
-from ptxgen.launchfile import load_launch_file
 from ptxgen.plan.arrays import npy_dtype
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.plan.placement import Layout
 from ptxgen.ptx.targets import get_target
-from ptxgen.report import load_results
 from ptxgen.spec import Spec, load_spec
+from ptxgen.tune.report import load_results
 from ptxgen.verify import Problem
+from ptxgen.verify.launchfile import load_launch_file
 from tests.support import assert_right
 
 

@@ -7,11 +7,11 @@ from ptxgen.spec import load_spec
 from ptxgen.spec.emit import emit
 from ptxgen.tune import Limits, tune_spec
 from ptxgen.tune.build import assembled
-from ptxgen.tune.crew import Crew, OwnProcess
+from ptxgen.tune.worker_pool import OwnProcess, WorkerPool
 from tests.support import write_spec
 
 
-def crew_with(runner, change=lambda candidate, ptx: ptx):
+def pool_with(runner, change=lambda candidate, ptx: ptx):
     """It runs in this process. `tried` lists the candidates that reach the device, in order."""
 
     def make(candidate, shape, arch):
@@ -19,13 +19,13 @@ def crew_with(runner, change=lambda candidate, ptx: ptx):
         return assembled(replace(kernel, ptx=change(candidate, kernel.ptx)), arch)
 
     def trial(built, best_ms, real=runner.trial):
-        crew.tried.append(built.kernel.candidate)
+        pool.tried.append(built.kernel.candidate)
         return real(built, best_ms)
 
     runner.trial = trial
-    crew = Crew(runner.station(), [OwnProcess(runner)], ThreadPoolExecutor(2), make)
-    crew.tried = []
-    return crew
+    pool = WorkerPool(runner.device_info(), [OwnProcess(runner)], ThreadPoolExecutor(2), make)
+    pool.tried = []
+    return pool
 
 
 def in_tile(tile, old, new):
@@ -36,6 +36,6 @@ def in_tile(tile, old, new):
     return change
 
 
-def tuned(folder, text, crew, budget=24, **options):
-    tuning = tune_spec(load_spec(write_spec(folder, text)), crew, folder / "r", limits=Limits(budget), **options)
+def tuned(folder, text, pool, budget=24, **options):
+    tuning = tune_spec(load_spec(write_spec(folder, text)), pool, folder / "r", limits=Limits(budget), **options)
     return tuning, {trial.candidate.config.tile: trial for trial in tuning.standings[0].trials}

@@ -27,9 +27,9 @@ def tune_and_kill_a_worker(folder):
                 killed.append(min(pids()))
                 os.kill(killed[0], signal.SIGKILL)
 
-        (crew, _), killed = fleet.pick(DEFAULT_TARGET), []
+        (pool, _), killed = fleet.pick(DEFAULT_TARGET), []
         first = pids()
-        tuning = tune_spec(spec, crew, folder / "r", progress=progress)
+        tuning = tune_spec(spec, pool, folder / "r", progress=progress)
         hosts = {node["NodeManagerAddress"] for node in ray.nodes()}
         return (
             tuning.ok,

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from ptxgen.common.journal import read_records
 from ptxgen.dtypes import bf16
-from ptxgen.journal import read_records
-from ptxgen.kernels import candidates
-from ptxgen.kernels.gpus import typical_gpu
-from ptxgen.ops import Gemm, GemmShape
+from ptxgen.opdef.choice import candidates
+from ptxgen.opdef.gpus import typical_gpu
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan.manifest import code_hash
 from ptxgen.ptx.targets import get_target
 from ptxgen.spec import load_spec

@@ -5,14 +5,14 @@ import shutil
 
 import pytest
 
+from ptxgen.common.journal import append_record, read_records
 from ptxgen.emulator import Emulator
-from ptxgen.journal import append_record, read_records
-from ptxgen.report import load_results
 from ptxgen.spec import load_spec
 from ptxgen.spec.winners import stored_choice
+from ptxgen.tune.report import load_results
 from ptxgen.tune.runners import Checker
 from tests.support import ROOT, ptxgen, write_spec
-from tests.tune.planting import crew_with, tuned
+from tests.tune.planting import pool_with, tuned
 
 TILED = "op: gemm\nname: g\nshape: {m: 24, n: 24, k: 24}\nkernel: {family: tiled}\n"
 WIDE, NARROW = TILED + "tune: {tile: [2, 8]}\n", TILED + "tune: {tile: [2]}\n"
@@ -21,11 +21,11 @@ FOLDER = "r/g/estimated-sm_80"
 
 def tune(tmp_path, text, wrong=(), **options):
     """The tiles in `wrong` fail on the device, with the very code that they have otherwise."""
-    crew = crew_with(runner := Checker(Emulator()))
+    pool = pool_with(runner := Checker(Emulator()))
     honest = runner.trial
     failure = {"status": "wrong", "cause": "planted", "time_ms": None}
     runner.trial = lambda built, best: failure if built.kernel.candidate.config.tile in wrong else honest(built, best)
-    return tuned(tmp_path, text, crew, **options)[0], crew
+    return tuned(tmp_path, text, pool, **options)[0], pool
 
 
 def emitted(tmp_path, text):
@@ -114,5 +114,5 @@ def test_a_stored_value_of_the_wrong_kind_costs_only_its_line(tmp_path, key, val
     tune(tmp_path, NARROW)
     path = tmp_path / FOLDER / "trials.jsonl"
     path.write_text("".join(json.dumps(each | {key: value}) + "\n" for each in read_records(path, 1)))
-    tuning, crew = tune(tmp_path, NARROW)
-    assert (tuning.ok, len(crew.tried), emitted(tmp_path, NARROW)) == (True, 1, 2)
+    tuning, pool = tune(tmp_path, NARROW)
+    assert (tuning.ok, len(pool.tried), emitted(tmp_path, NARROW)) == (True, 1, 2)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ptxgen.errors import InputError
-from ptxgen.ops import Gemm
+from ptxgen.ops.gemm.op import Gemm
 from ptxgen.tune import recorded
 from ptxgen.tune.recorded import read_table
 from ptxgen.tune.replay import play, replay

@@ -8,10 +8,10 @@ import pytest
 
 from ptxgen.dtypes import bf16, e4m3, f32
 from ptxgen.emulator import Emulator
-from ptxgen.ops import Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import Alignment, Epilogue, Gemm, GemmShape
 from ptxgen.ptx import tools
 from ptxgen.spec.emit import emit
-from ptxgen.verify import awkward_cases
+from ptxgen.verify import edge_cases
 from ptxgen.verify.run import run_cases
 from tests.kernels.configs import PAIR, SMALL_SIMPLE, TURNS, wgmma
 from tests.support import SMALL_SPEC, kernel_for, ptxgen, write_spec
@@ -31,7 +31,7 @@ def with_few_slots():
 
 
 def cases_of(kernel):
-    return list(awkward_cases(kernel.candidate.op, kernel.candidate.outline()))
+    return list(edge_cases(kernel.candidate))
 
 
 def first_failure(kernel, ptx, cases=None):
@@ -115,7 +115,9 @@ def test_any_one_dropped_synchronisation_of_a_wgmma_kernel(ptxas, op, choices):
 
 
 def test_any_one_dropped_synchronisation_of_a_postponed_epilogue(ptxas, monkeypatch):
-    monkeypatch.setattr("ptxgen.kernels.wgmma.staging._POSTPONED_SUMS", [20])  # a small tile that no other test has
+    monkeypatch.setattr(
+        "ptxgen.ops.gemm.kernels.wgmma.staging._POSTPONED_SUMS", [20]
+    )  # a small tile that no other test has
     kernel = emit("broken", wgmma(Gemm(out_dtype=bf16, layout="tt"), tile=(128, 40, 16), **PAIR), [GemmShape()])
     assert "hold the results" in kernel.ptx
     assert first_failure(kernel, kernel.ptx) is None

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.ops import Epilogue, Gemm, GemmShape
-from ptxgen.ops.gemm_reference import reference
+from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.reference import reference
 from ptxgen.plan.operands import Outcome
 from ptxgen.verify import Problem
 from ptxgen.verify.problem import scaled_error

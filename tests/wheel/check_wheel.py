@@ -15,7 +15,7 @@ import zipfile
 import pytest
 
 from ptxgen import __version__
-from ptxgen.extras import EXTRAS
+from ptxgen.common.extras import EXTRAS
 from tests.support import ROOT, ptxgen, write_spec
 
 MATMUL = """

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ptxgen.api.libraries import dlpack
-from ptxgen.cuda.guest import LEGACY_STREAM, Memory, Stream, guest
+from ptxgen.cuda.borrowed_context import LEGACY_STREAM, Memory, Stream, borrowed_context
 from ptxgen.dtypes import DType
 from ptxgen.plan.arrays import Array, array_dtype
 
@@ -21,7 +21,7 @@ class DeviceArray:
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, device: int) -> None:
         self.shape, self.dtype, self._element = shape, array_dtype(dtype), dtype
-        self._gpu = guest(device)
+        self._gpu = borrowed_context(device)
         self._memory, self._stream = Memory(self._gpu, math.prod(shape) * dtype.size), Stream(self._gpu)
         self.address, self.stream = self._memory.address, self._stream.handle
 

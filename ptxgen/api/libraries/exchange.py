@@ -14,7 +14,7 @@ from ptxgen.api.libraries.device_array import DeviceArray
 from ptxgen.api.libraries.native import NumPy, dtype_name
 from ptxgen.api.libraries.pytorch import lend
 from ptxgen.api.views import row_major
-from ptxgen.cuda.guest import LEGACY_STREAM, Guest, Memory, guest, ordinal_of
+from ptxgen.cuda.borrowed_context import LEGACY_STREAM, BorrowedContext, Memory, borrowed_context, ordinal_of
 from ptxgen.dtypes import DType
 from ptxgen.errors import InputError
 
@@ -57,7 +57,9 @@ class Exchange(Library):
         if others or unseen or out is None:
             devices = {device for loan in borrowed if loan and (device := loan[1].device) is not None} or {0}
             if len(devices) == 1 and HOST not in devices:
-                result = _ordered(guest(devices.pop()), ours, others, unseen, out is None, partial(work, borrowed))
+                result = _ordered(
+                    borrowed_context(devices.pop()), ours, others, unseen, out is None, partial(work, borrowed)
+                )
                 return _like(arrays[0], result) if out is None else out
         result = work(borrowed)
         return result if out is None else out
@@ -79,7 +81,7 @@ class Exchange(Library):
 
     def workspace(self, size: int, device: int) -> Allocator:
         def allocate() -> tuple[Any, int]:
-            memory = Memory(guest(device), size, self._streams.current)
+            memory = Memory(borrowed_context(device), size, self._streams.current)
             return memory, memory.address
 
         return allocate
@@ -88,7 +90,9 @@ class Exchange(Library):
         return lambda: self._streams.current
 
 
-def _ordered(gpu: Guest, ours: int, others: list[int], unseen: bool, is_new: bool, work: Callable[[], Any]) -> Any:
+def _ordered(
+    gpu: BorrowedContext, ours: int, others: list[int], unseen: bool, is_new: bool, work: Callable[[], Any]
+) -> Any:
     """With `unseen`, some array's library could free or read it on a stream that we know nothing of."""
     if gpu.is_capturing(ours):  # a graph cannot wait for work outside it
         if is_new:

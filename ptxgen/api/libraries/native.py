@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ptxgen.api.libraries.base import HOST, SKEW, Allocator, Description, Library
-from ptxgen.cuda.guest import Memory, guest
+from ptxgen.cuda.borrowed_context import Memory, borrowed_context
 from ptxgen.dtypes import DType, u8
 from ptxgen.plan.arrays import array_dtype
 
@@ -72,7 +72,7 @@ class CuPy(Library):
             if not (stream.ptr and stream.is_capturing()):
                 return pooled()
             # The pool knows nothing of graphs, and would give other arrays what every replay writes to.
-            memory = Memory(guest(device), size, stream.ptr)
+            memory = Memory(borrowed_context(device), size, stream.ptr)
             return memory, memory.address
 
         return allocate

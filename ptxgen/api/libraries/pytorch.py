@@ -7,7 +7,7 @@ from typing import Any
 
 from ptxgen.api.libraries.base import HOST, SKEW, Allocator, Description, Library
 from ptxgen.api.views import row_major
-from ptxgen.cuda.guest import LEGACY_STREAM
+from ptxgen.cuda.borrowed_context import LEGACY_STREAM
 from ptxgen.dtypes import DType, u8
 from ptxgen.errors import InputError
 

@@ -9,13 +9,13 @@ from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.loads import PREFETCH_SIZES
 from ptxgen.emulator.instructions.mbarriers import Mbarriers
 from ptxgen.emulator.memory import Completion
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 
 _MOST_IN_FLIGHT = 2048  # instructions
-_COPY = How("cp.async", Manner.COPY)
+_COPY = CallOptions("cp.async", Manner.COPY)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from ptxgen.emulator.instructions.floating import FLOAT_TYPES, as_bits, extreme
 from ptxgen.emulator.instructions.loads import SCOPES
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
 from ptxgen.emulator.rounding import FORMATS, odd_sum
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -26,7 +26,7 @@ _INTEGER: dict[str, Combine] = {
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
 OPERATIONS = tuple(_INTEGER)
-_ATOMIC = How("atomic", Manner.STRONG)
+_ATOMIC = CallOptions("atomic", Manner.STRONG)
 
 
 def combining(operation: str, element: DType, in_global: bool = True) -> Combine | None:
@@ -89,10 +89,10 @@ def atomic(site: Site) -> Step:
 
     def run(wave: Wave) -> None:
         addresses, given = address(wave), [gather(wave) for gather in gathers]
-        marked = [marks.any(axis=1) for _, marks in given if marks is not None]
+        marked = [taint.any(axis=1) for _, taint in given if taint is not None]
         change = in_turn(combine, [data for data, _ in given])
-        lanes, marks = wave.active.ids, np.logical_or.reduce(marked) if marked else None
-        seen = wave.memory.update(space, lanes, wave.active.pick(addresses), count * dtype.size, change, marks, _ATOMIC)
+        lanes, taint = wave.active.ids, np.logical_or.reduce(marked) if marked else None
+        seen = wave.memory.update(space, lanes, wave.active.pick(addresses), count * dtype.size, change, taint, _ATOMIC)
         if scatter:
             scatter(wave, *seen)
         if is_flag:

@@ -1,4 +1,4 @@
-"""Logic, shifts and bit fields. Where bits only move or are masked away, so do their marks."""
+"""Logic, shifts and bit fields. Where bits only move or are masked away, so do their taint."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,10 +16,10 @@ _WORDS = ("u32", "s32", "u64", "s64")
 def _moving(function: Callable[..., Array], data: int) -> MarkRule:
     """For an instruction that rearranges its first `data` operands as the others direct."""
 
-    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
-        carried = (mark.view(value.dtype) for mark, value in zip(marks[:data], values, strict=False))
-        moved = function(*carried, *values[data:]).view(marks[0].dtype)
-        for control in marks[data:]:
+    def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
+        carried = (mark.view(value.dtype) for mark, value in zip(taint[:data], values, strict=False))
+        moved = function(*carried, *values[data:]).view(taint[0].dtype)
+        for control in taint[data:]:
             moved = moved | smeared(control, moved)
         return moved
 
@@ -30,11 +30,11 @@ def _moving(function: Callable[..., Array], data: int) -> MarkRule:
 def logic(site: Site) -> Action:
     dtype = site.dtype(("pred", *BITS))
 
-    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
+    def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
         if site.name == "xor":
-            return np.asarray(marks[0] | marks[1])
+            return np.asarray(taint[0] | taint[1])
         a, b = (value if site.name == "and" else ~value for value in values)  # a known 0 decides an and, a 1 an or
-        return np.asarray((marks[0] | marks[1]) & (a | marks[0]) & (b | marks[1]))
+        return np.asarray((taint[0] | taint[1]) & (a | taint[0]) & (b | taint[1]))
 
     return elementwise(site, REDUCTIONS[site.name], dtype, dtype, dtype, mark_rule=rule)
 
@@ -42,7 +42,7 @@ def logic(site: Site) -> Action:
 @instruction("not")
 def invert(site: Site) -> Action:
     dtype = site.dtype(("pred", *BITS))
-    return elementwise(site, np.invert, dtype, dtype, mark_rule=lambda _, marks: marks[0])
+    return elementwise(site, np.invert, dtype, dtype, mark_rule=lambda _, taint: taint[0])
 
 
 @instruction("cnot")
@@ -63,11 +63,11 @@ def look_up(site: Site) -> Action:
             result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         return result
 
-    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
+    def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
         """A bit is marked if flipping marked inputs can change it."""
         actual, differing = apply(*values), np.zeros_like(values[0])
         for flips in range(1, 8):
-            differing |= actual ^ apply(*(values[i] ^ marks[i] if flips >> i & 1 else values[i] for i in range(3)))
+            differing |= actual ^ apply(*(values[i] ^ taint[i] if flips >> i & 1 else values[i] for i in range(3)))
         return differing
 
     return elementwise(site, apply, b32, b32, b32, b32, operands=operands, mark_rule=rule)

@@ -13,7 +13,7 @@ from ptxgen.emulator.instructions.atomics import OPERATIONS, combining, in_turn
 from ptxgen.emulator.instructions.mbarriers import Mbarriers
 from ptxgen.emulator.ordering import merged
 from ptxgen.emulator.spaces import RANK_SHIFT
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.errors import LaunchError
@@ -91,7 +91,7 @@ def _boxed(site: Site, tensor: ir.Operand, rank: int, stores: bool) -> Callable[
         pieces = start + np.arange(0, SIZE, CHUNK, dtype=start.dtype)
         try:
             tensor_map = tensor_maps.decode(
-                wave.memory.load("generic", lanes, pieces, CHUNK, How("read of a tensor map"))[0]
+                wave.memory.load("generic", lanes, pieces, CHUNK, CallOptions("read of a tensor map"))[0]
             )
         except LaunchError as error:
             raise site.error(str(error)) from None
@@ -165,12 +165,12 @@ def _load(site: Site, to: str, source: str, rank: int | None) -> Action:
                 moves = [each - (start >> RANK_SHIFT) << RANK_SHIFT for each in range(16) if receivers >> each & 1]
             for move in moves:
                 ((barrier, _),) = barriers.used_by(to, one, signal.astype(np.int64) + move, by_copy=True)
-                how, marks = How(name, Manner.PROXY, barrier.unit), None
+                how, taint = CallOptions(name, Manner.PROXY, barrier.unit), None
                 if source == "global":
                     data = memory.load_prefixes(lanes, chunks.far, CHUNK, chunks.valid, how)
                 else:
-                    data, marks = memory.load(source, lanes, chunks.far, CHUNK, how)
-                memory.store(to, lanes, chunks.in_shared(start + move), data, marks, how)
+                    data, taint = memory.load(source, lanes, chunks.far, CHUNK, how)
+                memory.store(to, lanes, chunks.in_shared(start + move), data, taint, how)
                 barriers.complete_copy(barrier, lane, data.size)
 
     return run
@@ -193,16 +193,16 @@ def _store(site: Site, rank: int | None) -> Action:
             )
             inside = chunks.valid > 0  # hardware writes a chunk whole, even one that the tensor ends in
             lanes, far = np.full(inside.sum(), lane), chunks.far[inside]
-            reading = How(name, Manner.PROXY, groups.unit(lane, "source"))
-            data, marks = memory.load("shared", lanes, chunks.in_shared(start)[inside], CHUNK, reading)
-            writing = How(name, Manner.STRONG if operation else Manner.PROXY, groups.unit(lane, "destination"))
+            reading = CallOptions(name, Manner.PROXY, groups.unit(lane, "source"))
+            data, taint = memory.load("shared", lanes, chunks.in_shared(start)[inside], CHUNK, reading)
+            writing = CallOptions(name, Manner.STRONG if operation else Manner.PROXY, groups.unit(lane, "destination"))
             if operation is None:
-                memory.store("global", lanes, far, data, marks, writing)
+                memory.store("global", lanes, far, data, taint, writing)
                 continue
             combine = combining(operation, own_type or chunks.dtype or u32)
             if combine is None:
                 raise site.unknown()
-            spoiled = None if marks is None else marks.max(axis=1) != 0
+            spoiled = None if taint is None else taint.max(axis=1) != 0
             memory.update("global", lanes, far, CHUNK, in_turn(combine, [data]), spoiled, writing)
 
     return run

@@ -13,7 +13,7 @@ from ptxgen.emulator.instructions.transfer import Gather
 from ptxgen.emulator.lanes import grouped
 from ptxgen.emulator.ordering import Knowledge, merged
 from ptxgen.emulator.spaces import RANK_SHIFT
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.steps import Action, Gate, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -104,12 +104,12 @@ def store_async(site: Site) -> Action:
     gather = Gather(site, site.vector(values, count), dtype)
 
     def run(wave: Wave) -> None:
-        barriers, (data, marks) = wave.part(Mbarriers), gather(wave)
+        barriers, (data, taint) = wave.part(Mbarriers), gather(wave)
         lanes, signals, destinations = wave.active.ids, barrier_address(wave), address(wave)
         for _, senders in grouped(lanes, wave.geometry.block_of[lanes]):
             for barrier, users in barriers.used_by(space, senders, signals, by_copy=True):
-                rows, how = np.searchsorted(lanes, users), How("asynchronous store", Manner.PROXY, barrier.unit)
-                sent = None if marks is None else marks[rows]
+                rows, how = np.searchsorted(lanes, users), CallOptions("asynchronous store", Manner.PROXY, barrier.unit)
+                sent = None if taint is None else taint[rows]
                 wave.memory.store(space, users, destinations[users], data[rows], sent, how)
                 barriers.complete_copy(barrier, users[0], data[rows].size)
 

@@ -83,9 +83,9 @@ def set_predicate(site: Site) -> Action:
     destinations = [site.destination(name, pred.bits) for name in site.pair(results) if name is not None]
 
     def run(wave: Wave) -> None:
-        marks = wave.tainted(compare.slots)
+        taint = wave.tainted(compare.slots)
         for destination, result in zip(destinations, compare(wave), strict=False):
-            wave.write(destination, result, marks)
+            wave.write(destination, result, taint)
 
     return run
 
@@ -118,8 +118,8 @@ def _either(a: Array, b: Array, first: Array) -> Array:
 def select(site: Site) -> Action:
     dtype = site.dtype(_SELECTABLE)
 
-    def rule(values: Sequence[Array], marks: Sequence[Array]) -> Array:
-        return np.asarray(np.where(values[2], marks[0], marks[1]) | smeared(marks[2], marks[0]))
+    def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
+        return np.asarray(np.where(values[2], taint[0], taint[1]) | smeared(taint[2], taint[0]))
 
     return elementwise(site, _either, dtype, dtype, dtype, pred, mark_rule=rule)
 

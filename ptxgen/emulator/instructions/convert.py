@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxgen.dtypes import DTYPES, DType
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.instructions.elementwise import INTEGERS, marks_or_zeros
+from ptxgen.emulator.instructions.elementwise import INTEGERS, taint_or_zeros
 from ptxgen.emulator.instructions.floating import FLOAT_TYPES, as_bits, relu, saturate
 from ptxgen.emulator.rounding import FORMATS, MODES, TO_INTEGER, exact_f64, odd_sum
 from ptxgen.emulator.steps import Action
@@ -41,12 +41,12 @@ def convert(site: Site) -> Action:
 
     def run(wave: Wave) -> None:
         values = function(elements([wave.registers[slot] for slot in slots]))
-        marks = wave.tainted(slots)
-        if marks is not None:
-            own = elements([marks_or_zeros(wave, slot) for slot in slots])
-            marks = function(own) if moves_bits else -(own != 0).astype(values.dtype)
-            marks = marks.view(result_type.array_name).astype(storage)
-        wave.write(destination, values.view(result_type.array_name).astype(storage, copy=False), marks)
+        taint = wave.tainted(slots)
+        if taint is not None:
+            own = elements([taint_or_zeros(wave, slot) for slot in slots])
+            taint = function(own) if moves_bits else -(own != 0).astype(values.dtype)
+            taint = taint.view(result_type.array_name).astype(storage)
+        wave.write(destination, values.view(result_type.array_name).astype(storage, copy=False), taint)
 
     return run
 

@@ -24,7 +24,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "xor": np.bitwise_xor,
 }
 
-# From the operands' values and their marks, the result's marks bit by bit.
+# From the operands' values and their taint, the result's taint bit by bit.
 MarkRule = Callable[[Sequence[Array], Sequence[Array]], Array]
 
 
@@ -45,19 +45,19 @@ def elementwise(
     def run(wave: Wave) -> None:
         registers = wave.registers
         values = [registers[slot].view(kind) for slot, kind in typed]
-        marks = wave.tainted(slots)
-        if marks is not None and mark_rule:
-            marks = mark_rule(values, [marks_or_zeros(wave, slot) for slot in slots]).view(storage)
-        wave.write(destination, function(*values).view(storage), marks)
+        taint = wave.tainted(slots)
+        if taint is not None and mark_rule:
+            taint = mark_rule(values, [taint_or_zeros(wave, slot) for slot in slots]).view(storage)
+        wave.write(destination, function(*values).view(storage), taint)
 
     return run
 
 
-def marks_or_zeros(wave: Wave, slot: int) -> Array:
-    marks = wave.marks(slot)
-    return np.zeros_like(wave.registers[slot]) if marks is None else marks
+def taint_or_zeros(wave: Wave, slot: int) -> Array:
+    taint = wave.taint(slot)
+    return np.zeros_like(wave.registers[slot]) if taint is None else taint
 
 
-def smeared(marks: Array, like: Array) -> Array:
-    """Every bit of an array like `like`, wherever `marks` has any."""
-    return np.asarray((marks != 0) if like.dtype == bool else -(marks != 0).astype(like.dtype))
+def smeared(taint: Array, like: Array) -> Array:
+    """Every bit of an array like `like`, wherever `taint` has any."""
+    return np.asarray((taint != 0) if like.dtype == bool else -(taint != 0).astype(like.dtype))

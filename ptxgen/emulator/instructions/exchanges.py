@@ -31,7 +31,7 @@ class _Staged(Site):
 
 def _copy(wave: Wave, moves: Sequence[tuple[int, int]]) -> None:
     for to, source in moves:
-        wave.write(to, wave.registers[source], wave.marks(source))
+        wave.write(to, wave.registers[source], wave.taint(source))
 
 
 def exchange(decoder: Callable[[Site], Step]) -> Callable[[Site], list[Step]]:

@@ -100,10 +100,10 @@ def with_carry(site: Site) -> Action:
         partial = a - b if subtracts else a + b
         total = partial - incoming if subtracts else partial + incoming
         outgoing = (a < b) | (partial < incoming) if subtracts else (partial < a) | (total < partial)
-        marks = wave.tainted([*slots, flag] if carry_in else slots)
-        wave.write(destination, total, marks)
+        taint = wave.tainted([*slots, flag] if carry_in else slots)
+        wave.write(destination, total, taint)
         if carry_out:
-            wave.write(flag, outgoing, marks)
+            wave.write(flag, outgoing, taint)
 
     return run
 

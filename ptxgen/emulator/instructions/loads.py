@@ -6,7 +6,7 @@ from ptxgen.dtypes import DType
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
-from ptxgen.emulator.stamps import LOAD, STORE, How, Manner
+from ptxgen.emulator.stamps import LOAD, STORE, CallOptions, Manner
 from ptxgen.emulator.steps import Action, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.ptx import ir
@@ -16,7 +16,7 @@ PREFETCH_SIZES = ("L2::64B", "L2::128B", "L2::256B")
 _TYPES = ("b8", "u8", "s8", *BITS, *INTEGERS, "f32", "f64")
 _SPACES = ("global", "shared", "shared::cluster", "local", "param", "generic")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
-_STRONG_LOAD, _STRONG_STORE = How("load", Manner.STRONG), How("store", Manner.STRONG)
+_STRONG_LOAD, _STRONG_STORE = CallOptions("load", Manner.STRONG), CallOptions("store", Manner.STRONG)
 
 
 def _shape(site: Site) -> tuple[DType, int]:

@@ -5,7 +5,7 @@ import numpy as np
 from ptxgen.dtypes import b32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WHOLE_WARP
-from ptxgen.emulator.instructions.elementwise import marks_or_zeros
+from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.lanes import WARP
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
@@ -41,14 +41,14 @@ def transfer_matrices(site: Site) -> Step:
         return np.ascontiguousarray(_transposed(data) if transposes else data).view(np.uint8).reshape(-1, 16)
 
     def load(wave: Wave) -> None:
-        data, marks = wave.memory.load(space, *pointers(wave), 16)
-        marked = None if marks is None else by_register(marks)
+        data, taint = wave.memory.load(space, *pointers(wave), 16)
+        marked = None if taint is None else by_register(taint)
         for index, values in enumerate(by_register(data)):
             wave.write(slots[index], wave.spread(values), None if marked is None else wave.spread(marked[index]))
 
     def store(wave: Wave) -> None:
-        marks = None if wave.tainted(slots) is None else by_row(wave, [marks_or_zeros(wave, slot) for slot in slots])
-        wave.memory.store(space, *pointers(wave), by_row(wave, [wave.registers[slot] for slot in slots]), marks)
+        taint = None if wave.tainted(slots) is None else by_row(wave, [taint_or_zeros(wave, slot) for slot in slots])
+        wave.memory.store(space, *pointers(wave), by_row(wave, [wave.registers[slot] for slot in slots]), taint)
 
     return Step(load if loads else store, WHOLE_WARP)
 
@@ -60,7 +60,7 @@ def transpose(site: Site) -> Step:
     destination, source = site.destination(result, 32), site.source(operand, b32)
 
     def run(wave: Wave) -> None:
-        marks = wave.marks(source)
-        wave.write(destination, _transposed(wave.registers[source]), None if marks is None else _transposed(marks))
+        taint = wave.taint(source)
+        wave.write(destination, _transposed(wave.registers[source]), None if taint is None else _transposed(taint))
 
     return Step(run, WHOLE_WARP)

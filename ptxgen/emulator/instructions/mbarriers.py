@@ -12,14 +12,14 @@ from ptxgen.emulator.lifetimes import Lifetimes
 from ptxgen.emulator.ordering import Knowledge, Plane, merged
 from ptxgen.emulator.races import Access
 from ptxgen.emulator.spaces import WINDOWS
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.steps import Action, Gate, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Kind
 
 _MOST = 2**20 - 1  # of arrivals, and of bytes either way
-_INIT, _USE = How("mbarrier.init"), How("use of the mbarrier", Manner.STRONG)
+_INIT, _USE = CallOptions("mbarrier.init"), CallOptions("use of the mbarrier", Manner.STRONG)
 
 
 @dataclass
@@ -56,10 +56,10 @@ class Mbarriers:
     def invalidate(self, space: str, addresses: Array) -> None:
         for barrier, lanes in list(self.used_by(space, self._wave.active.ids, addresses, logged=False)):
             key = barrier.block << 32 | barrier.offset
-            self._overwrite(space, lanes[:1], addresses, key, How("mbarrier.inval"))
+            self._overwrite(space, lanes[:1], addresses, key, CallOptions("mbarrier.inval"))
             del self._barriers[key]
 
-    def _overwrite(self, space: str, lane: Array, addresses: Array, key: int, how: How) -> int:
+    def _overwrite(self, space: str, lane: Array, addresses: Array, key: int, how: CallOptions) -> int:
         """Its eight bytes are memory like any other, which each use reads. Returns the write's stamp."""
         data = np.zeros((1, 8), np.uint8)
         self._wave.memory.store(space, lane, addresses[lane], data, ~data, how)

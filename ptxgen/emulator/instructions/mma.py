@@ -8,7 +8,7 @@ import numpy as np
 from ptxgen.dtypes import b32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WHOLE_WARP
-from ptxgen.emulator.instructions.elementwise import marks_or_zeros
+from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.instructions.tensor_core import ELEMENT_SIZES, Sums, can_multiply, element_values, fragment_words
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
@@ -42,7 +42,7 @@ def warp_product(m: int, n: int, a: Sequence[int], a_kind: str, b: Sequence[int]
         spoiled = None
         if wave.tainted(a_slots + b_slots) is not None:
             rows, columns = (
-                fragment_words([marks_or_zeros(wave, slot) for slot in slots], extent).max(axis=2) != 0
+                fragment_words([taint_or_zeros(wave, slot) for slot in slots], extent).max(axis=2) != 0
                 for slots, extent in ((a_slots, m), (b_slots, n))
             )
             spoiled = rows[:, :, None] | columns[:, None, :]

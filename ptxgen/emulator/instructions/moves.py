@@ -20,7 +20,7 @@ def move(site: Site) -> Action:
         return _read_clock(site.destination(result, dtype.bits), dtype.bits)
     if not isinstance(result, ir.Vector) and not isinstance(operand, ir.Vector):
         destination, source = site.destination(result, dtype.bits), site.source(operand, dtype)
-        return lambda wave: wave.write(destination, wave.registers[source], wave.marks(source))
+        return lambda wave: wave.write(destination, wave.registers[source], wave.taint(source))
 
     results, operands = (side.items if isinstance(side, ir.Vector) else (side,) for side in (result, operand))
     if not all(f"b{dtype.bits / max(1, len(side)):g}" in DTYPES and side for side in (results, operands)):

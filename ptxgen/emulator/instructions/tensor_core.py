@@ -14,7 +14,7 @@ import numpy as np
 
 from ptxgen.dtypes import b32
 from ptxgen.emulator.decoding import Site
-from ptxgen.emulator.instructions.elementwise import marks_or_zeros
+from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.rounding import FORMATS
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -67,21 +67,21 @@ class Sums:
         """Add float64 [warp, row, column] products to the sums, or to zero in the lanes where `keep` is false."""
         wave.note_effect(wave.active.ids)
         before = np.array([wave.registers[slot] for slot in self._sources])
-        marks = (
+        taint = (
             None
             if spoiled is None
             else self._by_register(spoiled).reshape(len(before), before.shape[1], -1).max(axis=2)
         )
         if wave.tainted(self._sources) is not None:
-            old = np.array([marks_or_zeros(wave, slot) != 0 for slot in self._sources]) & (
+            old = np.array([taint_or_zeros(wave, slot) != 0 for slot in self._sources]) & (
                 True if keep is None else keep
             )
-            marks = old if marks is None else marks | old
+            taint = old if taint is None else taint | old
         total = (before if keep is None else before * keep).view(self._type).astype(np.float64)
         arranged = self._by_register(products)
         total.reshape(arranged.shape)[...] += arranged
         for index, values in enumerate(self._rounded(total).view(np.uint32)):
-            marked = marks[index] if marks is not None and wave.active.pick(marks[index]).any() else None
+            marked = taint[index] if taint is not None and wave.active.pick(taint[index]).any() else None
             wave.write(self.results[index], values, marked)
 
     def _by_register(self, tile: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Between registers and rows of bytes, a row to each active lane. Marks travel bit for bit."""
+"""Between registers and rows of bytes, a row to each active lane. Taint travel bit for bit."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ptxgen.dtypes import DType
 from ptxgen.emulator.decoding import Site
-from ptxgen.emulator.instructions.elementwise import marks_or_zeros
+from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 from ptxgen.ptx import ir
@@ -23,7 +23,7 @@ class Gather:
         data = self._rows(wave, [wave.registers[slot] for slot in self._slots])
         if wave.tainted(self._slots) is None:
             return data, None
-        return data, self._rows(wave, [marks_or_zeros(wave, slot) for slot in self._slots])
+        return data, self._rows(wave, [taint_or_zeros(wave, slot) for slot in self._slots])
 
     def _rows(self, wave: Wave, columns: Sequence[Array]) -> Array:
         rows = np.empty((wave.geometry.size, len(columns)), self._element)
@@ -40,9 +40,9 @@ class Scatter:
         self._slots = [(slot, site.file.slots[slot].storage) for slot in slots]
         self._element = np.dtype(f"{'i' if dtype.kind == 'signed' else 'u'}{dtype.size}")
 
-    def __call__(self, wave: Wave, data: Array, marks: Array | None) -> None:
+    def __call__(self, wave: Wave, data: Array, taint: Array | None) -> None:
         values = wave.spread(data.view(self._element))
-        marked = None if marks is None else wave.spread(marks.view(self._element))
+        marked = None if taint is None else wave.spread(taint.view(self._element))
         for index, (slot, storage) in enumerate(self._slots):
             own = marked[:, index].astype(storage) if marked is not None and marked[:, index].any() else None
             wave.write(slot, values[:, index].astype(storage), own)

@@ -5,7 +5,7 @@ import numpy as np
 from ptxgen.dtypes import b32, pred
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import lane_bits, members_gate
-from ptxgen.emulator.instructions.elementwise import REDUCTIONS, marks_or_zeros, smeared
+from ptxgen.emulator.instructions.elementwise import REDUCTIONS, smeared, taint_or_zeros
 from ptxgen.emulator.instructions.exchanges import exchange
 from ptxgen.emulator.lanes import WARP
 from ptxgen.emulator.steps import Action, Step
@@ -33,9 +33,9 @@ def shuffle(site: Site) -> Step:
         valid = wanted >= limit if mode == "up" else wanted <= limit
         source = wave.geometry.lane_ids - lane + np.where(valid, wanted, lane)
         # What comes from a lane that takes no part is undefined.
-        marks = marks_or_zeros(wave, value)[source]
-        marks = marks | smeared(~wave.active.mask[source], marks)
-        wave.write(destination, wave.registers[value][source], marks if wave.active.pick(marks).any() else None)
+        taint = taint_or_zeros(wave, value)[source]
+        taint = taint | smeared(~wave.active.mask[source], taint)
+        wave.write(destination, wave.registers[value][source], taint if wave.active.pick(taint).any() else None)
         wave.write(in_range, valid)
 
     return Step(run, members_gate(members))
@@ -97,12 +97,12 @@ def match(site: Site) -> Step:
     source, members = site.source(operand, dtype), site.source(mask, b32)
 
     def run(wave: Wave) -> None:
-        values, peers, marks = wave.registers[source], _peers(wave, members), _spoiled(wave, source, members)
+        values, peers, taint = wave.registers[source], _peers(wave, members), _spoiled(wave, source, members)
         same = peers & (_across(values) == values[:, None])
         unanimous = np.asarray((same == peers).all(axis=1))
         bits = np.packbits(same, axis=1, bitorder="little").view(np.uint32)[:, 0]
-        wave.write(destination, bits * unanimous if needs_all else bits, marks)
-        wave.write(agreed, unanimous, marks)
+        wave.write(destination, bits * unanimous if needs_all else bits, taint)
+        wave.write(agreed, unanimous, taint)
 
     return Step(run, members_gate(members))
 

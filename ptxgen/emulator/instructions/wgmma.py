@@ -10,11 +10,11 @@ import numpy as np
 from ptxgen.dtypes import b32, u64
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WARPGROUP_GATE
-from ptxgen.emulator.instructions.elementwise import marks_or_zeros
+from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.instructions.tensor_core import ELEMENT_SIZES, Sums, can_multiply, element_values, fragment_words
 from ptxgen.emulator.instructions.wgmma_registers import MULTIPLY, WgmmaRegisters
 from ptxgen.emulator.lanes import WARP, WARPGROUP
-from ptxgen.emulator.stamps import How, Manner
+from ptxgen.emulator.stamps import CallOptions, Manner
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.tensor_maps import swizzled
 from ptxgen.emulator.wave import Wave
@@ -78,19 +78,19 @@ class Warpgroups:
             wave.halt("divergence", lanes[0], "gives wgmma a descriptor of B that differs within its warpgroup")
         else:
             addresses = _chunk_addresses(int(descriptors[0]), extent, transposed)
-        how, leaders = How("wgmma", Manner.PROXY, self.unit(lanes)), lanes[::WARP]
+        how, leaders = CallOptions("wgmma", Manner.PROXY, self.unit(lanes)), lanes[::WARP]
         if is_a:
             owners = np.tile(leaders.repeat(2), 16) if transposed else leaders.repeat(32)
-            data, marks = wave.memory.load("shared", owners, addresses.ravel(), 16, how)
+            data, taint = wave.memory.load("shared", owners, addresses.ravel(), 16, how)
         for leader in () if is_a else wave.order.distinct(leaders):  # every warp reads all of B
-            data, marks = wave.memory.load("shared", np.full(addresses.size, leader), addresses.ravel(), 16, how)
+            data, taint = wave.memory.load("shared", np.full(addresses.size, leader), addresses.ravel(), 16, how)
 
         def by_row(chunks: Array) -> Array:
             if transposed:
                 return np.ascontiguousarray(chunks.view(np.uint16).reshape(16, extent).T).view(np.uint8)
             return chunks.reshape(extent, _K_BYTES)
 
-        return by_row(data), None if marks is None else by_row(marks).max(axis=1) != 0
+        return by_row(data), None if taint is None else by_row(taint).max(axis=1) != 0
 
 
 @instruction(MULTIPLY)
@@ -127,22 +127,22 @@ def multiply(site: Site) -> Step:
             words = fragment_words([wave.registers[slot] for slot in a_slots], 16)
             tainted = wave.tainted(a_slots) is not None
             bad_rows = (
-                fragment_words([marks_or_zeros(wave, slot) for slot in a_slots], 16).max(axis=2) != 0
+                fragment_words([taint_or_zeros(wave, slot) for slot in a_slots], 16).max(axis=2) != 0
                 if tainted
                 else None
             )
         for lanes in groups.active():
             warps = slice(lanes[0] // WARP, lanes[0] // WARP + 4)
             if in_registers:
-                left, left_marks = words[warps].reshape(ROWS, -1), None if bad_rows is None else bad_rows[warps].ravel()
+                left, left_taint = words[warps].reshape(ROWS, -1), None if bad_rows is None else bad_rows[warps].ravel()
             else:
-                left, left_marks = groups.read(lanes, a_slots[0], ROWS, a_transposed, is_a=True)
-            right, right_marks = groups.read(lanes, b_slot, columns, b_transposed, is_a=False)
+                left, left_taint = groups.read(lanes, a_slots[0], ROWS, a_transposed, is_a=True)
+            right, right_taint = groups.read(lanes, b_slot, columns, b_transposed, is_a=False)
             products[warps] = sign * (element_values(left, a_kind) @ element_values(right, b_kind).T).reshape(4, 16, -1)
-            if left_marks is not None or right_marks is not None:
+            if left_taint is not None or right_taint is not None:
                 spoiled = np.zeros(products.shape, bool) if spoiled is None else spoiled
-                spoiled[warps] |= False if left_marks is None else left_marks.reshape(4, 16, 1)
-                spoiled[warps] |= False if right_marks is None else right_marks
+                spoiled[warps] |= False if left_taint is None else left_taint.reshape(4, 16, 1)
+                spoiled[warps] |= False if right_taint is None else right_taint
         sums.add(wave, products, spoiled, keep=wave.decisive(keep_slot, "whether to accumulate") ^ negated)
 
     return Step(run, WARPGROUP_GATE)

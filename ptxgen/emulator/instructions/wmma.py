@@ -101,13 +101,13 @@ def transfer(site: Site) -> Step:
             def joined(parts: list[Array]) -> Array:
                 return np.tile(np.hstack([part.reshape(len(lanes), -1) for part in parts]), words // fragment.words)
 
-            marked = [np.zeros_like(data) if marks is None else marks for data, marks in loaded]
-            spoiled = any(marks is not None for _, marks in loaded)
+            marked = [np.zeros_like(data) if taint is None else taint for data, taint in loaded]
+            spoiled = any(taint is not None for _, taint in loaded)
             scatter(wave, joined([data for data, _ in loaded]), joined(marked) if spoiled else None)
         elif gather:
-            data, marks = gather(wave)
+            data, taint = gather(wave)
             for turn, place in enumerate(places):
-                own = None if marks is None else np.hsplit(marks, turns)[turn].reshape(-1, width)
+                own = None if taint is None else np.hsplit(taint, turns)[turn].reshape(-1, width)
                 wave.memory.store(space, owners, place, np.hsplit(data, turns)[turn].reshape(-1, width), own)
 
     return Step(run, WHOLE_WARP)

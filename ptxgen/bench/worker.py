@@ -1,0 +1,120 @@
+"""The GPU's side of a benchmark, which lives in a worker process: one workload at a time, and its contenders."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from ptxgen.bench.kernel import Kernel
+from ptxgen.bench.machine import Machine
+from ptxgen.bench.suite import Contender, Workload
+from ptxgen.cuda import CudaDevice
+from ptxgen.cuda.monitor import Monitor
+from ptxgen.cuda.timing import Graph, captured, time_interleaved
+from ptxgen.opdef import Op, Shape
+from ptxgen.tune.build import Built
+from ptxgen.tune.runners import DeviceInfo, Timer, gpu_model
+from ptxgen.verify import Verdict
+
+
+class BenchWorker:
+    def __init__(self, ordinal: int = 0) -> None:
+        self.gpu = CudaDevice(ordinal)
+        self._monitor, self._operands, self._contenders = Monitor(self.gpu), ExitStack(), ExitStack()
+        self._graphs: dict[int, Graph] = {}
+        self._staged: tuple[Workload, int] | None = None
+        self.timer = _BenchTimer(self)
+
+    def check(self) -> None:
+        self.gpu.synchronize()
+
+    def machine(self) -> Machine:
+        gpu = self.gpu
+        return Machine(gpu_model(gpu), gpu.capability, gpu.memory, self._monitor.driver)
+
+    def device_info(self) -> DeviceInfo:
+        return self.timer.device_info()
+
+    def clear(self) -> None:
+        self._dismiss()
+        self._staged = None
+        self._operands.close()
+
+    def set_up(self, workload: Workload, seed: int) -> bool:
+        """Returns whether the operands' copies exceed L2. It is quick if they are there already."""
+        self._dismiss()
+        if self._staged != (workload, seed):
+            self.clear()
+            self._workload = workload
+            self.stage, self._judge = workload.stage(self.gpu, seed, self._operands)
+            self._staged = workload, seed
+        return self.stage.rotation.cold
+
+    def admit(self, number: int, contender: Contender) -> tuple[Verdict, str]:
+        with ExitStack() as cleanup:
+            verdict, made_by, graph = self.judged_graph(contender, cleanup)
+            if graph:
+                self._graphs[number] = graph
+                self._contenders.push(cleanup.pop_all())
+        return verdict, made_by
+
+    def judged_graph(self, contender: Contender, cleanup: ExitStack) -> tuple[Verdict, str, Graph | None]:
+        """Judge one run, and then the very graph that will be timed, in which dependent launches overlap."""
+        stage = self.stage
+        launcher, made_by = contender.open(stage, self._workload, cleanup)
+        stage.reset_outputs()
+        launcher(stage.addresses)
+        verdict = self._judged(contender)
+        if not verdict.ok:
+            return verdict, made_by, None
+        stage.reset_outputs()
+        graph = cleanup.enter_context(captured(self.gpu, launcher, stage.rotation))
+        verdict = verdict if stage.accumulates else self._judged(contender)
+        return verdict, made_by, graph if verdict.ok else None
+
+    def race(self, numbers: Sequence[int], total_ms: float, rounds: int) -> tuple[list[list[float]], int | None]:
+        """Each admitted contender's time in each round, and the clock in MHz."""
+        clocks: list[int | None] = []
+        graphs = [self._graphs[number] for number in numbers]
+        samples = time_interleaved(self.gpu, graphs, total_ms, rounds, lambda: clocks.append(self._monitor.clock_mhz()))
+        return samples, clocks[0]
+
+    def _dismiss(self) -> None:
+        self._graphs.clear()
+        self._contenders.close()
+
+    def _judged(self, contender: Contender) -> Verdict:
+        self.gpu.synchronize()  # before the judge loads any code
+        if getattr(contender, "gives_the_answer", True):
+            return self._judge()
+        return Verdict(0.0, 0.0, self.gpu.broken_guards())
+
+
+class _BenchTimer(Timer):
+    """The tuner's runner on the benchmark's operands, whose reference the GPU computes: NumPy would take minutes."""
+
+    workload: Workload
+
+    def __init__(self, bench_worker: BenchWorker) -> None:
+        super().__init__(bench_worker.gpu)
+        self._bench_worker = bench_worker
+
+    def stage(self, op: Op, shape: Shape, seed: int) -> None:
+        self._seed = seed
+        self._bench_worker.set_up(self.workload, seed)
+        self._rotation = self._bench_worker.stage.rotation
+
+    def _run(self, built: Built) -> Verdict:
+        with ExitStack() as cleanup:
+            return self._bench_worker.judged_graph(Kernel.built(built), cleanup)[0]
+
+    def _inputs_are_intact(self) -> bool:
+        return self._bench_worker.stage.inputs_are_intact()
+
+    def _upload(self) -> None:
+        self._bench_worker.clear()
+        self._bench_worker.set_up(self.workload, self._seed)
+        self._rotation = self._bench_worker.stage.rotation
+
+    def _graph(self, built: Built, cleanup: ExitStack) -> Graph:
+        launcher, _ = Kernel.built(built).open(self._bench_worker.stage, self.workload, cleanup)
+        launcher(self._rotation.copies[0])
+        return cleanup.enter_context(captured(self._gpu, launcher, self._rotation))

@@ -1,0 +1,38 @@
+"""Telling `wgmma` where the pieces of an operand's tile lie in shared memory."""
+
+from ptxgen.builder import Builder, Pointer, Value, warpgroup
+from ptxgen.dtypes import u64
+from ptxgen.kernels.tiles.operand_copy import OperandTile
+
+_UNIT = 16  # a descriptor counts in these bytes
+_ADDRESS_BITS = 0x3FFFF  # above them lies the block's rank in its cluster
+_SWIZZLE_CODES = {128: 1, 64: 2, 32: 3, 16: 0}
+_CORE_ROWS = 8
+
+
+class Descriptors:
+    """For the rows of a or columns of b from `first` on, a multiple of 64, in the stage that begins at `start`."""
+
+    def __init__(self, b: Builder, tile: OperandTile, start: Pointer, first: Value | int = 0) -> None:
+        self._b, self._tile, shared = b, tile, tile.shared
+        width = shared.panel_width
+        # The distances to the next 8 rows and to the next panel. Without a swizzle their fields trade places.
+        down, across = _CORE_ROWS * width, shared.rows * width
+        leading, stride = (_UNIT, down) if tile.k_major else (across, down) if width > _UNIT else (down, across)
+        self._high = stride // _UNIT | _SWIZZLE_CODES[width] << 30
+        outer_step = self._offset(warpgroup.MMA_M, 0) // warpgroup.MMA_M
+        address = (start.base & _ADDRESS_BITS) + first * outer_step
+        self.low = address // _UNIT + (start.offset // _UNIT + (leading // _UNIT << 16))
+
+    def in_stage(self, stage: Value, stage_size: int) -> Value:
+        return self._b.mad(stage, stage_size // _UNIT, self.low)
+
+    def matrix(self, stage: Value, outer: int, index: int) -> warpgroup.Matrix:
+        """Slice `index` of k, from the row or column `outer`. `stage` comes from `in_stage`."""
+        b, dtype = self._b, self._tile.tensor.dtype
+        low = stage + self._offset(outer, index * warpgroup.K_BYTES // dtype.size) // _UNIT
+        descriptor = b.compute(u64, "mov.b64", [low, b.constant(low.dtype, self._high)])
+        return warpgroup.Matrix(descriptor, dtype, transposed=not self._tile.k_major)
+
+    def _offset(self, outer: int, k: int) -> int:
+        return self._tile.shared.offset(*((outer, k) if self._tile.k_major else (k, outer)))

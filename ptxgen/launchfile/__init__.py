@@ -1,5 +1,0 @@
-"""Launch files: PTX from any compiler, with its buffers and arguments."""
-
-from ptxgen.launchfile.launch_file import LaunchFile, load_launch_file
-
-__all__ = ["LaunchFile", "load_launch_file"]

@@ -1,0 +1,122 @@
+"""Kernels that compute a GEMM's answer in float64, and compare every element of an output with it.
+
+They are plain on purpose: no tensor cores, no shared memory, and no code in common with the kernels that they judge.
+"""
+
+import math
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import ml_dtypes
+
+from ptxgen.builder import Builder, Pointer, Value
+from ptxgen.builder.values import unpack
+from ptxgen.dtypes import DType, b32, f16, f32, f64, u8, u16, u32, u64
+from ptxgen.ops.gemm.op import ALPHA, BATCH, BETA, LAST_K, Gemm, K, M, N
+from ptxgen.plan import Plan, Tensor, ceil_div, minimum
+from ptxgen.plan.arrays import array_dtype
+from ptxgen.ptx.targets import Target
+
+_SIDE, _EACH = 16, 4  # a block is a square of threads, and each thread has a square of elements
+TILE, THREADS = _SIDE * _EACH, _SIDE * _SIDE
+_COMPARERS = minimum(BATCH * M, 512)  # blocks
+
+EXPECTED = Tensor.dense("expected", f32, (BATCH, M, N), "output")
+# What each thread found furthest off: the scaled error, the row among all batches, the column, and both values.
+WORST = Tensor.dense("worst", u32, (_COMPARERS * THREADS, 5), "output")
+
+
+@cache
+def reference_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
+    b = Builder("reference", target, THREADS)
+    m, n = b.size(M), b.size(N)
+    across, down = (n + (TILE - 1)) // TILE, (m + (TILE - 1)) // TILE
+    band = b.block.x // across
+    batch = band // down
+    rows, columns = own_elements(b, band % down * TILE, b.block.x % across * TILE)
+    depth = b.select(batch == b.size(BATCH) - 1, b.size(LAST_K), b.size(K)) if op.has_last_k else b.size(K)
+    for row, column, total in sums(b, op, batch, rows, columns, depth):
+        with b.if_((row < m) & (column < n)):
+            b.tensor(EXPECTED)[batch, row, column] = _finished(b, op, total, batch, row, column)
+    plan = Plan(b.launch(BATCH * ceil_div(M, TILE) * ceil_div(N, TILE)))
+    return plan, plan.ptx()
+
+
+def own_elements(b: Builder, top: Value | int, first: Value) -> tuple[list[Value], list[Value]]:
+    """This thread's rows and columns of the tile with that corner."""
+    rows = [b.thread.x // _SIDE + top + index * _SIDE for index in range(_EACH)]
+    return rows, [b.thread.x % _SIDE + first + index * _SIDE for index in range(_EACH)]
+
+
+def sums(
+    b: Builder, op: Gemm, batch: Value, rows: list[Value], columns: list[Value], depth: Value
+) -> list[tuple[Value, Value, Value]]:
+    """Each row and column with its sum. Past an edge, a thread reads the last row or column again."""
+    left, right = b.tensor(op.a), b.tensor(op.b)
+    row_starts = [left.pointer(batch, row.min(b.size(M) - 1), 0) for row in rows]
+    column_starts = [right.pointer(batch, 0, column.min(b.size(N) - 1)) for column in columns]
+    totals = [b.var(f64, 0.0) for _ in product(rows, columns)]
+    with b.range(depth) as k:
+        along_a = k.to(u64) * left.stride(2).to(u64) * op.a_dtype.size
+        along_b = k.to(u64) * right.stride(1).to(u64) * op.b_dtype.size
+        xs = [_load(b, start + along_a, op.a_dtype) for start in row_starts]
+        ys = [_load(b, start + along_b, op.b_dtype) for start in column_starts]
+        for (x, y), total in zip(product(xs, ys), totals, strict=True):
+            total.set(total + x * y)
+    return [(row, column, total) for (row, column), total in zip(product(rows, columns), totals, strict=True)]
+
+
+def _finished(b: Builder, op: Gemm, total: Value, batch: Value, row: Value, column: Value) -> Value:
+    tensors, epilogue = {tensor.name: tensor for tensor in op.tensors}, op.epilogue
+
+    def element(name: str, *indices: Value | int) -> Value:
+        return _load(b, b.tensor(tensors[name]).pointer(*indices), tensors[name].dtype)
+
+    if epilogue.alpha is not None:
+        total = total * b.size(ALPHA).to(f64)
+    for scale, index in zip(op.scales, (row, column), strict=False):
+        total = total * (element(scale.name, batch, index) if epilogue.scales == "row" else element(scale.name, 0))
+    if epilogue.beta:
+        total = total + b.size(BETA).to(f64) * element("c", batch, row, column)
+    if epilogue.bias:
+        total = total + element("bias", column)
+    if epilogue.activation in ("gelu", "silu"):
+        # Both are x * sigmoid(u): for GELU, u is twice the argument of its tanh.
+        cubic = (total + total * total * total * 0.044715) * math.sqrt(8 / math.pi)
+        exponent = (cubic if epilogue.activation == "gelu" else total) * -math.log2(math.e)
+        return total.to(f32) / (b.compute(f32, "ex2.approx.f32", exponent.to(f32)) + 1.0)
+    return (total.max(0.0) if epilogue.activation == "relu" else total).to(f32)
+
+
+def _load(b: Builder, pointer: Pointer, dtype: DType) -> Value:
+    if dtype.size > 1:
+        return pointer.load(dtype).to(f32).to(f64)
+    pair = b.compute(b32, f"cvt.rn.f16x2.{dtype}x2", pointer.load(u8).to(u16))
+    return unpack(pair, f16)[0].to(f32).to(f64)
+
+
+@cache
+def comparison_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
+    b = Builder("compare", target, THREADS)
+    output, expected = (b.tensor(replace(tensor, role="input")) for tensor in (op.c, EXPECTED))
+    m = b.size(M)
+    largest = float(ml_dtypes.finfo(array_dtype(op.out_dtype)).max)  # type: ignore[no-untyped-call]
+    worst = [b.var(dtype, 0) for dtype in (f32, u32, u32, f32, f32)]
+
+    with b.range(b.block.x, b.size(BATCH) * m, b.grid.x) as line:
+        batch, row = line // m, line % m
+        with b.range(b.thread.x, b.size(N), THREADS) as column:
+            actual, wanted = output[batch, row, column].to(f32), expected[batch, row, column]
+            # Infinity is the right rounding of what lies beyond the type's range.
+            got, due = (value.min(largest).max(-largest) for value in (actual, wanted))
+            error = b.compute(f32, "abs.f32", got - due) / b.compute(f32, "abs.f32", due).max(1.0)
+            error = b.select((actual == actual) & (wanted == wanted), error, math.inf)  # an unwritten element is a NaN
+            is_worse = error > worst[0]
+            for kept, value in zip(worst, (error, line, column, actual, wanted), strict=True):
+                kept.set(b.select(is_worse, value, kept))
+
+    for index, kept in enumerate(worst):
+        b.tensor(WORST)[b.block.x * THREADS + b.thread.x, index] = kept.view(u32)
+    plan = Plan(b.launch(_COMPARERS))
+    return plan, plan.ptx()

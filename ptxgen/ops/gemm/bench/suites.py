@@ -1,0 +1,45 @@
+"""The GEMM suites and their goals, which are for an H100."""
+
+from typing import Any
+
+from ptxgen.bench.ours import PTXGEN
+from ptxgen.bench.suite import Goal, Suite
+from ptxgen.dtypes import DType, bf16, e4m3
+from ptxgen.ops.gemm.bench.cublas import CUBLAS, CUBLAS_LT
+from ptxgen.ops.gemm.bench.shapes import DENSE, PREFILL, SQUARE
+from ptxgen.ops.gemm.bench.triton_peer import TRITON
+from ptxgen.ops.gemm.bench.workload import GemmWorkload
+from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+
+WORKLOAD, PEERS = GemmWorkload, (PTXGEN, CUBLAS, CUBLAS_LT, TRITON)
+
+
+def _workload(shape: GemmShape, layout: str, dtype: DType = bf16, **epilogue: Any) -> GemmWorkload:
+    return GemmWorkload(Gemm(dtype, dtype, bf16, layout, Epilogue(**epilogue)).suited_to([shape]), shape)
+
+
+_DENSE = Suite(
+    "dense",
+    [_workload(shape, layout) for shape, layout in DENSE],
+    PEERS,
+    Goal(CUBLAS.name, mean=1.10, least=0.97, tflops=800, tflops_at=_workload(GemmShape(8192, 8192, 8192), "nn")),
+)
+_GELU = Suite(
+    "gelu",
+    [_workload(shape, "nt", bias=bf16, activation="gelu") for shape in PREFILL],
+    (PTXGEN, CUBLAS_LT),
+    Goal(CUBLAS_LT.name, mean=1.10),
+)
+_FP8 = Suite(
+    "fp8",
+    [_workload(shape, "nt", e4m3, scales="tensor") for shape in (*SQUARE, *PREFILL)],
+    (PTXGEN, CUBLAS_LT),
+    Goal(CUBLAS_LT.name, mean=1.0, tflops=1400),
+)
+_MMA = Suite(
+    "mma",
+    [GemmWorkload(Gemm(bf16, bf16, bf16), GemmShape(4096, 4096, 4096), {"family": "mma"})],
+    (PTXGEN, CUBLAS),
+    Goal(CUBLAS.name, mean=0.62),
+)
+SUITES = {suite.name: suite for suite in (_DENSE, _GELU, _FP8, _MMA)}

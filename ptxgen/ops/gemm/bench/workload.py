@@ -1,0 +1,89 @@
+"""One GEMM to benchmark, and how its output is judged without leaving the GPU."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from ptxgen.bench.stage import Stage
+from ptxgen.bench.workload import OpWorkload
+from ptxgen.cuda import CudaDevice
+from ptxgen.errors import DeviceError
+from ptxgen.ops.gemm.bench.reference import EXPECTED, WORST, comparison_plan, reference_plan
+from ptxgen.ops.gemm.op import BATCH, Gemm, GemmShape, M, N
+from ptxgen.ops.gemm.reference import random_inputs, reference
+from ptxgen.plan import Dim, evaluate
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.placement import Placement
+from ptxgen.ptx.targets import target_for
+from ptxgen.verify import Verdict
+from ptxgen.verify.problem import scaled_error
+
+PATTERN_SHAPE = GemmShape(1009, 1013, 1019)  # primes, so that no two rows or tiles of an operand are alike
+_SAMPLED = {BATCH: 2, M: 8, N: 24}
+_REFERENCE_TOLERANCE = 4e-6  # it is stored, and its activation computed, in f32
+
+
+class GemmWorkload(OpWorkload[Gemm, GemmShape]):
+    def __str__(self) -> str:
+        return f"{self.shape} {self.op.layout}"
+
+    def stage(self, gpu: CudaDevice, seed: int, cleanup: ExitStack) -> tuple[Stage, Callable[[], Verdict]]:
+        op, shape = self.op, self.shape
+        stage = Stage(gpu, op.tensors, op.sizes(shape), _patterns(op, seed), cleanup, shape.offsets)
+        expected = stage.place(EXPECTED)
+        stage.run(*reference_plan(op, target_for(gpu.capability)), expected=expected)
+        self._check_reference(stage, expected, seed)
+        return stage, judge_of(stage, op, expected, op.tolerance(shape))
+
+    def _check_reference(self, stage: Stage, expected: Placement, seed: int) -> None:
+        picked, inputs = sampled(stage, seed), {}
+        for name in stage.patterns:
+            dims = stage.placements[name].layout.tensor.shape
+            inputs[name] = stage.elements(name, [picked.get(d, np.arange(evaluate(d, stage.sizes))) for d in dims])
+        batches, rows, columns = picked.values()
+        sample = replace(self.shape, m=len(rows), n=len(columns), batch=len(batches))
+        check_sample(stage, expected, (batches, rows, columns), reference(self.op, sample, inputs)["c"])
+
+
+def judge_of(stage: Stage, op: Gemm, expected: Placement, tolerance: float) -> Callable[[], Verdict]:
+    worst, target = stage.place(WORST), target_for(stage.gpu.capability)
+
+    def judge() -> Verdict:
+        stage.gpu.poison(worst.base)
+        findings = stage.run(*comparison_plan(op, target), expected=expected, worst=worst)
+        found = worst.read()[0]
+        errors = found[:, 0].view(np.float32)
+        at = int(errors.argmax())
+        error, (row, column), (actual, wanted) = float(errors[at]), found[at, 1:3], found[at, 3:].view(np.float32)
+        index = [*divmod(int(row), evaluate(M, stage.sizes)), int(column)]
+        where = f"c{index} is {actual:.7g} and should be {wanted:.7g}"
+        return Verdict(error if math.isfinite(error) else None, tolerance, findings, where)
+
+    return judge
+
+
+def sampled(stage: Stage, seed: int) -> dict[Dim, Array]:
+    """Some batches, rows and columns, the first and last of each among them."""
+    generator, sizes = np.random.default_rng(seed), {dim: evaluate(dim, stage.sizes) for dim in _SAMPLED}
+    return {
+        dim: np.unique([0, size - 1, *generator.integers(0, size, _SAMPLED[dim] - 2)]) for dim, size in sizes.items()
+    }
+
+
+def check_sample(stage: Stage, expected: Placement, sample: tuple[Array, Array, Array], answer: Array) -> None:
+    """The GPU's reference must agree with NumPy's `answer` for the sample."""
+    (batches, rows, columns), (batch_step, row_step, _) = sample, expected.layout.strides
+    starts = [expected.address + int(batch) * batch_step + int(row) * row_step for batch in batches for row in rows]
+    theirs = np.array([stage.gpu.download(start, row_step).view(np.float32)[columns] for start in starts])
+    error, _ = scaled_error(theirs, answer)
+    if not error <= _REFERENCE_TOLERANCE:
+        raise DeviceError(f"the reference that the GPU computed is {error:.2g} away from NumPy's")
+
+
+@lru_cache(maxsize=8)
+def _patterns(op: Gemm, seed: int) -> dict[str, Array]:
+    return {name: values.reshape(-1) for name, values in random_inputs(op, PATTERN_SHAPE, seed).items()}

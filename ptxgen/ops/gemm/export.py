@@ -1,0 +1,99 @@
+"""The arguments in C, and the kernels for sizes that a spec does not list."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ptxgen.opdef import Shape
+from ptxgen.opdef.interface import Exporter, FallbackKernel, Interface, Number, at_most
+from ptxgen.ops.gemm.op import ALPHA, BATCH, BETA, LAST_K, Alignment, Gemm, GemmShape, K, M, N, storage
+from ptxgen.plan import Dim, Plan, Symbol, Tensor
+
+
+@dataclass(frozen=True)
+class Span:
+    """Sizes that one kernel serves well, and shapes that stand for them."""
+
+    words: str
+    shapes: Sequence[Shape]
+    conditions: Sequence[Dim] = ()
+
+
+# Several widths, so that no tile is chosen for happening to fill the last wave of one.
+def _layers(*rows: int) -> list[GemmShape]:
+    return [GemmShape(m, n, k) for m in rows for n, k in ((4096, 4096), (2560, 8192), (14336, 2048))]
+
+
+_SPANS = (
+    Span("other sizes with few rows", _layers(8, 64), [at_most(BATCH, 1), at_most(M, 64)]),
+    Span(
+        "other sizes with a small output",
+        [GemmShape(m, n, 4096) for m, n in ((96, 14336), (128, 4096), (256, 2560), (512, 4096))],
+        [at_most(BATCH * M * N, 2**21)],
+    ),
+    Span("other sizes", _layers(1024, 4096)),
+)
+
+
+def row_stride(matrix: Tensor) -> Number:
+    _, length, ld = storage(matrix)
+    assert isinstance(ld, Symbol)
+    return Number(ld, f"from one row of {matrix.name} to the next", length)
+
+
+def batch_stride(matrix: Tensor, count: Symbol, word: str) -> Number:
+    (rows, length, _), stride = storage(matrix), matrix.strides[0]
+    assert isinstance(stride, Symbol)
+    meaning = f"from one {word} of {matrix.name} to the next" + "; 0 repeats it" * (matrix.role == "input")
+    return Number(stride, meaning, rows * length * at_most(2, count))
+
+
+def by_alignment(
+    op: Gemm, placed: Callable[[Any, dict[str, Any]], Shape], spans: Sequence[Span]
+) -> list[FallbackKernel]:
+    """A kernel for each span if fully aligned, and if aligned as the spec's shapes are. Last, one for any alignment."""
+    elements = op.a_dtype.size, op.b_dtype.size, op.out_dtype.size
+
+    def aligned(span: Span, alignment: Alignment) -> list[Shape]:
+        # An offset also keeps the simple families from assuming that there are no gaps.
+        a, b, c = (each // size for each, size in zip((alignment.a, alignment.b, alignment.c), elements, strict=True))
+        return [placed(shape, {"a_offset": a, "b_offset": b, "out_offset": c}) for shape in span.shapes]
+
+    # The scratch of split-K grows with the output, which in the last span has no bound.
+    found, unsplit = [], {"splits": 1}
+    for alignment in dict.fromkeys((Alignment(), op.alignment)):
+        how = "aligned to 16 bytes" if alignment == Alignment() else "aligned as the spec's shapes are"
+        for span in spans:
+            preferred = {} if span.conditions else unsplit
+            found.append(FallbackKernel(f"{span.words}, {how}", aligned(span, alignment), span.conditions, preferred))
+    return [*found, FallbackKernel("less aligned operands", aligned(spans[-1], Alignment(*elements)), (), unsplit)]
+
+
+class GemmExporter(Exporter):
+    def interface(self, op: Gemm, plan: Callable[[], Plan], like: Shape) -> Interface:
+        matrices = op.a, op.b, op.c
+        operands = {each.name: f"{each.dtype} [batch, {', '.join(map(str, storage(each)[:2]))}]" for each in matrices}
+        if op.bias:
+            operands["bias"] = f"{op.bias.dtype} [n]"
+        for scale, name, extent in zip(op.scales, "ab", "mn", strict=False):
+            by_row = f"f32 [batch, {extent}], or [{extent}] if stride_{name} is 0"
+            operands[scale.name] = by_row if op.epilogue.scales == "row" else "one f32"
+
+        numbers = [Number(size) for size in (BATCH, M, N, K)]
+        numbers += map(row_stride, matrices)
+        numbers += [batch_stride(each, BATCH, "batch") for each in matrices]
+        if op.has_last_k:
+            numbers.append(Number(LAST_K, "the last batch sums only this much of k", K, assumed=K))
+        for symbol, value in ((ALPHA, op.epilogue.alpha), (BETA, op.epilogue.beta)):
+            if value is not None:
+                numbers.append(Number(symbol, "at first, the spec's", float(value)))
+        return Interface(op.description()[:2], operands, numbers)
+
+    def fallbacks(self, op: Gemm) -> list[FallbackKernel]:
+        def placed(shape: GemmShape, offsets: dict[str, Any]) -> GemmShape:
+            return replace(shape, last_k=shape.k if op.has_last_k else None, **offsets)
+
+        return by_alignment(op, placed, _SPANS)
+
+
+EXPORTER = GemmExporter()

@@ -1,0 +1,24 @@
+"""GEMM on `mma.sync`, for sm_80 and later."""
+
+from ptxgen.opdef.family import Family
+from ptxgen.ops.gemm.kernels.mma.config import MmaConfig
+from ptxgen.ops.gemm.kernels.mma.cost import estimate, traits
+from ptxgen.ops.gemm.kernels.mma.kernel import plan
+from ptxgen.ops.gemm.kernels.mma.resources import check, check_op
+from ptxgen.ops.gemm.kernels.mma.space import space
+from ptxgen.ops.gemm.kernels.parts.signature import with_strides
+
+MMA = Family(
+    "mma",
+    MmaConfig,
+    plan,
+    tensor_core=True,
+    check=check,
+    space=space,
+    estimate=estimate,
+    traits=traits,
+    check_op=check_op,
+    adopt=with_strides,
+)
+
+__all__ = ["MMA", "MmaConfig"]

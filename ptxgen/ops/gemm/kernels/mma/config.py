@@ -1,0 +1,25 @@
+"""The choices of the `mma` family."""
+
+from dataclasses import dataclass
+
+from ptxgen.builder import warp
+from ptxgen.dtypes import DType
+from ptxgen.kernels.warp_grid import WarpGrid
+from ptxgen.opdef.family import option
+from ptxgen.ops.gemm.kernels.parts.split_k import MAX_SPLITS
+
+
+@dataclass(frozen=True)
+class MmaConfig(WarpGrid):
+    tile: tuple[int, int, int] = option((128, 128, 32), "A block's tile: m, n, k.", most=512)
+    warps: tuple[int, int] = option((2, 2), "The block's grid of warps: rows, columns.", most=32)
+    stages: int = option(3, "Buffers in the pipeline of copies; 1 means synchronous copies.", most=16)
+    prefetch: bool = option(True, "Load the next fragments while multiplying.")
+    splits: int = option(1, "Split-K: blocks that share the k of one tile.", most=MAX_SPLITS)
+    band: int = option(8, "Tile rows that blocks walk down before moving right.", most=64)
+    repack: bool = option(False, "First copy an operand that is not aligned to 16 bytes into aligned scratch.")
+
+    def mmas_per_step(self, dtype: DType) -> int:
+        """For one warp."""
+        rows, columns = self.warp_tile
+        return rows // warp.MMA_M * (columns // warp.MMA_N) * (self.tile[2] // warp.mma_k(dtype))

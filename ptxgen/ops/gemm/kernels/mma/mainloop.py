@@ -1,0 +1,175 @@
+"""The k loop: a pipeline of shared-memory stages feeding `mma.sync`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import TypeVar
+
+from ptxgen.builder import Builder, Value, Var, warp
+from ptxgen.dtypes import b32, f32, u32
+from ptxgen.kernels.tiles.fragment import Fragment
+from ptxgen.kernels.tiles.matrix_loads import BLOCK, FragmentLoader
+from ptxgen.kernels.tiles.operand_copy import OperandTile, Piece
+from ptxgen.ops.gemm.kernels.mma.config import MmaConfig
+from ptxgen.ops.gemm.kernels.parts.feed import Feed
+from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
+from ptxgen.plan import ceil_div
+from ptxgen.plan.tensor import WIDEST_ACCESS
+
+T = TypeVar("T")
+_COPIES_TOGETHER = 4  # ptxas pads each change from ldmatrix to cp.async with three idle instructions
+_LOADS_IN_FLIGHT = 16  # of the copies that pass through registers, when no MMAs lie between them
+
+
+def _unrolled_steps(lhs: OperandTile, rhs: OperandTile, config: MmaConfig) -> int:
+    """Short steps go a whole turn of the pipeline at a time, which makes every stage's address a constant."""
+    mmas = config.mmas_per_step(lhs.tensor.dtype)
+    aligned = lhs.tensor.alignment == rhs.tensor.alignment == WIDEST_ACCESS
+    return config.stages if aligned and mmas <= 64 and mmas * config.stages <= 320 else 1
+
+
+class MmaMainloop:
+    """While one stage is multiplied, the copies for the next `stages - 1` steps are in flight.
+
+    A step is cut into slices, one `mma` deep. With prefetch the MMAs run a slice behind the fragment loads, across
+    the barrier too, so they never wait for shared memory. Either way k is summed in ascending order.
+    """
+
+    def __init__(self, b: Builder, lhs: OperandTile, rhs: OperandTile, config: MmaConfig, tile: Tile) -> None:
+        self._b, self._config, self._dtype = b, config, lhs.tensor.dtype
+        self._depth, self._ahead = config.tile[2], config.stages - 1
+        self._slices = self._depth // warp.mma_k(self._dtype)
+        self._stage_size = lhs.shared.size + rhs.shared.size
+        lhs_start = b.shared(config.stages * self._stage_size)
+        rhs_start = lhs_start + lhs.shared.size
+        self._feed = Feed(b, (lhs, rhs), (lhs_start, rhs_start), config.stages, tile)
+        self._unrolled = _unrolled_steps(lhs, rhs, config)
+        self._fill_pipeline()
+
+        b.comment("Addresses for the fragment loads")
+        # Warps take turns down the tile, 16 rows each, so that the epilogue can stage it in bands.
+        index, self._band = b.thread.x // warp.SIZE, config.warps[0] * warp.MMA_M
+        self._first_row = index % config.warps[0] * warp.MMA_M
+        self._first_column = index // config.warps[0] * config.warp_tile[1]
+        self._rows, self._columns = range(0, config.tile[0], self._band), range(0, config.warp_tile[1], warp.MMA_N)
+        blocks = [top + down for top in self._rows for down in (0, BLOCK)]
+        self._loaders = [
+            FragmentLoader(b, lhs, lhs_start, self._first_row, blocks),
+            FragmentLoader(b, rhs, rhs_start, self._first_column, self._columns),
+        ]
+
+        b.comment("Sums and fragments start at zero")
+        self._sums = {(top, left): [b.var(f32, 0.0) for _ in range(4)] for top in self._rows for left in self._columns}
+        self._fragments = [
+            [[b.var(b32, 0) for _ in range(loader.words)] for loader in self._loaders]
+            for _ in range(1 + config.prefetch)
+        ]
+
+    def multiply(self) -> Fragment:
+        b = self._b
+        read, write = b.var(u32, 0), b.var(u32, self._ahead * self._stage_size)
+        b.comment("Main loop: the steps being copied are whole, so k needs no mask")
+        with b.while_(lambda: self._feed.k_left > self._unrolled * self._depth, "main_loop"):
+            if self._unrolled > 1:
+                for index in range(self._unrolled):
+                    stages = index * self._stage_size, (index - 1) % self._unrolled * self._stage_size
+                    self._step(*stages, whole_step=index)
+            else:
+                self._step(read, write, whole_step=0)
+                self._turn_pipeline(read, write)
+            self._feed.advance(self._unrolled)
+        b.comment("Tail: copy the last steps of k under a mask, and drain the pipeline")
+        with b.while_(lambda: self._feed.k_left > -self._ahead * self._depth, "tail_loop"):
+            self._step(read, write, whole_step=None)
+            self._turn_pipeline(read, write)
+            self._feed.advance()
+        if self._config.prefetch:
+            b.comment("The last slice")
+            for multiply in self._mmas(self._slices - 1):
+                multiply()
+
+        lane = b.thread.x % warp.SIZE
+        runs: dict[tuple[int, int], tuple[Value, ...]] = {}
+        for (top, left), sums in self._sums.items():
+            runs[top, left], runs[top + BLOCK, left] = tuple(sums[:2]), tuple(sums[2:])
+        row, column = self._first_row + lane // 4, self._first_column + lane % 4 * 2
+        return Fragment(*self._config.tile[:2], self._band, row, column, runs)
+
+    def _fill_pipeline(self) -> None:
+        if self._ahead:
+            self._b.comment("Prologue: start filling all stages but one")
+            with self._b.range(0, self._ahead * self._stage_size, self._stage_size, name="prologue") as stage:
+                self._copy_masked(stage)
+                self._feed.commit()
+                self._feed.advance()
+
+    def _step(self, read: Value | int, write: Value | int, whole_step: int | None) -> None:
+        """Multiply the stage at `read` while copying into `write`: that whole step ahead, or else a masked one."""
+        b = self._b
+        self._feed.await_stage(self._ahead - 1)
+        pieces: list[Piece] = []
+        if whole_step is None:
+            self._copy_masked(write)
+        else:
+            pieces = list(self._feed.whole_step(write, whole_step))
+        if not self._ahead:
+            _in_batches(pieces)
+            pieces = []
+            b.barrier()
+
+        # With two stages the data is needed at the next barrier, so its copies start early.
+        slices = self._slices if self._ahead > 1 else self._slices // 2
+        shares = _shares(pieces, max(1, min(slices, len(pieces) // _COPIES_TOGETHER)))
+        cursors = [loader.cursor.shifted(read) for loader in self._loaders]
+        for index in range(self._slices):
+            b.comment(f"Slice {index}")
+            for loader, cursor, registers in zip(self._loaders, cursors, self._fragments_of(index), strict=True):
+                loader.load(cursor, index, registers)
+            _interleave(self._mmas(index - self._config.prefetch), shares[index] if index < len(shares) else [])
+        self._feed.commit()
+
+    def _copy_masked(self, stage: Value | int) -> None:
+        feed = self._feed
+        with self._b.if_(feed.k_left > 0) if self._ahead else nullcontext():
+            _in_batches([piece for copy in feed.copies for piece in copy.masked_step(stage, feed.k_left)])
+
+    def _turn_pipeline(self, read: Var, write: Var) -> None:
+        if self._ahead:
+            write.set(read)
+            following = read + self._stage_size
+            read.set(self._b.select(following == self._config.stages * self._stage_size, 0, following))
+
+    def _fragments_of(self, index: int) -> list[list[Var]]:
+        return self._fragments[index % len(self._fragments)]
+
+    def _mmas(self, index: int) -> list[Callable[[], None]]:
+        """One slice's MMAs, snaking through the warp's tile so that each shares an operand with the last."""
+        a, b = self._fragments_of(index)
+        rows = list(enumerate(self._rows))
+        return [
+            partial(warp.mma, self._sums[top, left], a[4 * i : 4 * i + 4], b[2 * j : 2 * j + 2], self._dtype)
+            for j, left in enumerate(self._columns)
+            for i, top in (reversed(rows) if j % 2 else rows)
+        ]
+
+
+def _shares(items: Sequence[T], count: int) -> list[Sequence[T]]:
+    return [
+        items[ceil_div(len(items) * index, count) : ceil_div(len(items) * (index + 1), count)] for index in range(count)
+    ]
+
+
+def _interleave(mmas: Sequence[Callable[[], None]], pieces: Sequence[Piece]) -> None:
+    """Start the copies evenly among the MMAs, and finish those that need it after the last."""
+    finishes = []
+    for piece, following in zip(pieces, _shares(mmas, len(pieces)), strict=True):
+        finishes.append(piece())
+        for multiply in following:
+            multiply()
+    for step in filter(None, finishes if pieces else mmas):
+        step()
+
+
+def _in_batches(pieces: Sequence[Piece]) -> None:
+    for first in range(0, len(pieces), _LOADS_IN_FLIGHT):
+        _interleave([], pieces[first : first + _LOADS_IN_FLIGHT])

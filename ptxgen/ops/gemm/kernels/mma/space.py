@@ -1,0 +1,60 @@
+"""The configs worth trying. What the user lists is taken as it is; the rest is fitted to it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from ptxgen.builder import warp
+from ptxgen.opdef.family import Axes
+from ptxgen.ops.gemm.kernels.mma.config import MmaConfig
+from ptxgen.ops.gemm.kernels.mma.resources import resources
+from ptxgen.ops.gemm.op import Gemm
+from ptxgen.plan.tensor import WIDEST_ACCESS
+from ptxgen.ptx.targets import Target
+
+_SIDES = [(32, 32), (32, 64), (32, 128), (64, 32), (64, 64), (64, 128), (128, 32), (128, 64), (96, 128), (128, 96)]
+_SIDES += [(128, 128), (64, 256), (128, 256), (256, 128)]
+_GRIDS = [(1, 1), (1, 2), (2, 1), (1, 4), (4, 1), (2, 2), (3, 2), (2, 3), (1, 8), (8, 1), (4, 2), (2, 4), (4, 4)]
+_SPLITS = (1, 2, 4, 8)
+_LARGEST_SPLIT_TILE = 128 * 128  # a problem with few tiles takes smaller ones before it splits k
+
+Pair = tuple[int, int]
+
+
+def space(op: Gemm, target: Target, axes: Axes) -> Iterator[MmaConfig]:
+    depths = (32,) if op.a_dtype.size == 4 else (32, 64)
+    tiles = axes.get("tile") or [(*sides, depth) for sides in _SIDES for depth in depths]
+    unaligned = min(op.alignment.a, op.alignment.b) < WIDEST_ACCESS
+    for tile, repack in product(tiles, axes.get("repack") or (False, True)[: 1 + unaligned]):
+        room = target.shared_per_block // ((tile[0] + tile[1]) * tile[2] * op.a_dtype.size)
+        # Fewer than three stages hide little latency: they are for tiles that leave no room.
+        stages = axes.get("stages") or [count for count in (3, 4) if count <= room] or [max(1, room)]
+        splits = axes.get("splits") or (_SPLITS if tile[0] * tile[1] <= _LARGEST_SPLIT_TILE or "tile" in axes else [1])
+        for warps, prefetch in _warp_choices(op, MmaConfig(tile, stages=min(stages), repack=repack), axes):
+            for count, split, band in product(stages, splits, axes.get("band") or [MmaConfig.band]):
+                yield MmaConfig(tile, warps, count, prefetch, split, band, repack)
+
+
+def _warp_choices(op: Gemm, base: MmaConfig, axes: Axes) -> list[tuple[Pair, bool]]:
+    """Warp grids for a tile, each with prefetch if that leaves ptxas enough registers not to spill."""
+    rows, columns, _ = base.tile
+
+    def fits(warps: Pair, prefetch: bool) -> bool:
+        config = MmaConfig(base.tile, warps, base.stages, prefetch, repack=base.repack)
+        return resources(op, config).needs.roomy
+
+    def with_prefetch(grids: Sequence[Pair]) -> list[tuple[Pair, bool]]:
+        return [(warps, prefetch) for warps in grids for prefetch in axes.get("prefetch") or [fits(warps, True)]]
+
+    # The squarest share loads the fewest fragments, so it stands for all grids of its size.
+    dividing = [grid for grid in _GRIDS if not (rows % (grid[0] * warp.MMA_M) or columns % (grid[1] * warp.MMA_N))]
+    dividing.sort(key=lambda grid: rows // grid[0] + columns // grid[1], reverse=True)
+    by_size = {grid[0] * grid[1]: grid for grid in dividing}
+    # Four warps use all of an SM's tensor cores. Eight are worth it when each still has a large share.
+    usual = [by_size[size] for size in (4, 8) if size in by_size and (size == 4 or rows * columns >= 8 * 1024)]
+    choices = with_prefetch(axes.get("warps") or usual)
+    roomy = [choice for choice in choices if fits(*choice)]
+    if "tile" not in axes:
+        return roomy or (choices if (rows, columns) == _SIDES[0] else [])  # the smallest explains a refusal
+    if "warps" in axes:
+        return choices
+    return roomy or with_prefetch(list(by_size.values())[::-1] or [(1, 1)])

@@ -1,0 +1,44 @@
+"""The copies that take a block's operands to shared memory, one k step after another."""
+
+from collections.abc import Iterator, Sequence
+
+from ptxgen.builder import Builder, Pointer, Value, commit_copies, wait_copies
+from ptxgen.dtypes import s32
+from ptxgen.kernels.tiles.operand_copy import OperandCopy, OperandTile, Piece
+from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
+
+
+class Feed:
+    """`starts` are the operands' places in the first stage. With `stages` of 1, every copy passes through registers."""
+
+    def __init__(
+        self, b: Builder, operands: Sequence[OperandTile], starts: Sequence[Pointer], stages: int, tile: Tile
+    ) -> None:
+        lhs, rhs = operands
+        self._b, self._depth = b, lhs.depth
+        b.comment("Addresses for the copies into shared memory")
+        self.copies = [
+            OperandCopy(b, lhs, starts[0], stages, tile.batch, tile.row, tile.k_start, tile.gather),
+            OperandCopy(b, rhs, starts[1], stages, tile.batch, tile.column, tile.k_start),
+        ]
+        self._asynchronous = any(copy.asynchronous for copy in self.copies)
+        self.k_left = b.var(s32, tile.k_length)  # how much of k no copy has asked for yet
+
+    def whole_step(self, stage: Value | int, ahead: int = 0) -> Iterator[Piece]:
+        return (piece for copy in self.copies for piece in copy.whole_step(stage, ahead))
+
+    def commit(self) -> None:
+        """Even a step with nothing left to copy commits, so that a wait always means the same distance back."""
+        if self._asynchronous:
+            commit_copies(self._b)
+
+    def advance(self, steps: int = 1) -> None:
+        for copy in self.copies:
+            copy.advance(steps)
+        self.k_left.set(self.k_left - steps * self._depth)
+
+    def await_stage(self, leaving: int) -> None:
+        """Past this, all but the newest `leaving` stages are complete, and the one read last is free to be filled."""
+        if self._asynchronous:
+            wait_copies(self._b, leaving)
+        self._b.barrier()

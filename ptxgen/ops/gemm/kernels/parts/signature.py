@@ -1,0 +1,44 @@
+"""What a kernel takes, and what it assumes of it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ptxgen.builder import Builder, TensorView
+from ptxgen.dtypes import bf16, f16, f32, tf32
+from ptxgen.errors import ConfigError
+from ptxgen.ops.gemm.op import BATCH, Alignment, Gemm, K, M, N
+from ptxgen.plan import Tensor
+from ptxgen.ptx.targets import Target
+
+
+def declare(b: Builder, matrices: Iterable[Tensor]) -> list[TensorView]:
+    """Fix the order of the first parameters, and give a, b and c."""
+    for size in (BATCH, M, N, K):
+        b.size(size)
+    return [b.tensor(matrix) for matrix in matrices]
+
+
+def assuming(op: Gemm, alignment: Alignment) -> Gemm:
+    """With strides only if the shapes need them."""
+    return replace(op, alignment=alignment)
+
+
+def with_strides(op: Gemm) -> Gemm:
+    """For a family whose kernels take strides whatever the shapes."""
+    return replace(op, contiguous=False)
+
+
+def by_element(op: Gemm) -> Gemm:
+    """For a kernel that moves single elements, and so takes any sizes."""
+    return assuming(op, Alignment(op.a_dtype.size, op.b_dtype.size, op.out_dtype.size))
+
+
+def check_scalar_op(op: Gemm, target: Target) -> None:
+    if op.a_dtype not in (f32, tf32, f16, bf16):
+        raise ConfigError(f"the scalar families take f32, tf32, f16 or bf16, not {op.a_dtype}", "dtypes.a")
+    check_one_dtype(op, "a scalar family")
+
+
+def check_one_dtype(op: Gemm, family: str) -> None:
+    if op.b_dtype != op.a_dtype:
+        raise ConfigError(f"{family} needs a and b of one dtype, not {op.a_dtype} and {op.b_dtype}", "dtypes.b")

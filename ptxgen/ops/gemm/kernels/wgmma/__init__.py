@@ -1,0 +1,26 @@
+"""GEMM on Hopper's `wgmma` and TMA, for sm_90a."""
+
+from ptxgen.opdef.family import Family
+from ptxgen.ops.gemm.kernels.parts.signature import with_strides
+from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
+from ptxgen.ops.gemm.kernels.wgmma.cost import estimate, traits
+from ptxgen.ops.gemm.kernels.wgmma.kernel import code_paths, plan
+from ptxgen.ops.gemm.kernels.wgmma.rules import check, check_op, ends_on_whole_atoms
+from ptxgen.ops.gemm.kernels.wgmma.space import space
+
+WGMMA = Family(
+    "wgmma",
+    WgmmaConfig,
+    plan,
+    tensor_core=True,
+    check=check,
+    space=space,
+    estimate=estimate,
+    traits=traits,
+    check_op=check_op,
+    adopt=with_strides,
+    may_be_default=ends_on_whole_atoms,
+    code_paths=code_paths,
+)
+
+__all__ = ["WGMMA", "WgmmaConfig"]

@@ -1,0 +1,171 @@
+"""From a warpgroup's sums to global memory, through shared memory a panel at a time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from ptxgen.builder import Builder, Pointer, Value, Var, tma, warp, warpgroup
+from ptxgen.builder.memory import pack_words
+from ptxgen.dtypes import b32, pred, s32, u32
+from ptxgen.kernels.tiles.fragment import Fragment
+from ptxgen.kernels.tiles.shared_tile import Offset, SharedTile
+from ptxgen.kernels.tiles.tma_copy import batch_boxes
+from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
+from ptxgen.ops.gemm.kernels.parts.row_stores import RowStores
+from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
+from ptxgen.ops.gemm.kernels.wgmma.panels import PanelWriter, Results
+from ptxgen.ops.gemm.kernels.wgmma.staging import Panel, Staging
+from ptxgen.ops.gemm.op import BATCH, Gemm, M, N
+from ptxgen.plan import Dim, minimum
+from ptxgen.plan.tensor import WIDEST_ACCESS
+
+_ROWS, _STEP = warpgroup.MMA_M, warpgroup.MMA_N_STEP
+_NOWHERE = 2**32 - 1
+
+
+def _cut_at(whole: Dim) -> Dim:
+    """The first column that TMA leaves out, or one that no tile reaches."""
+    return whole + (1 - minimum(N - whole, 1)) * (_NOWHERE - whole)
+
+
+class PanelEpilogue:
+    """Panels of 64 rows take turns in a few slots. TMA stores them while the warpgroup goes on.
+
+    Where TMA cannot address the output, or the old output has to be read, the threads store the rows themselves.
+    `start` is this consumer's slots, `barrier` its own, and its `leader` warp talks to TMA.
+    """
+
+    def __init__(self, b: Builder, op: Gemm, staging: Staging, start: Pointer, barrier: Value, leader: Value) -> None:
+        self._b, self._op, self._staging, self._start = b, op, staging, start
+        self._barrier, self._leader, self._thread = barrier, leader, b.thread.x % warpgroup.SIZE
+        fusion = Fusion(b, op)
+        self._early = None if fusion.reads_output else fusion
+        self._rows = RowStores(b, op.c, None if self._early else fusion, self._thread, warpgroup.SIZE)
+        widths = dict.fromkeys(panel.width for panel in staging.panels)
+        # A group of stores ends with each panel whose slot is used again, and with the last.
+        self._ends = [*range(len(staging.panels) - staging.slots), len(staging.panels) - 1]
+        layout = partial(SharedTile, element_size=staging.dtype.size) if staging.by_tma else self._rows.staging
+        self._writers = {width: PanelWriter(b, layout(_ROWS, width), start) for width in widths}
+        # TMA writes whole pieces of 16 bytes, so its rows end at the last whole one.
+        size = op.out_dtype.size
+        self._whole = N - N % (WIDEST_ACCESS // size)
+        self._maps = {
+            width: batch_boxes(b, f"c_map{width}", op.c, (BATCH, M, self._whole), _ROWS, width * size)
+            for width in (widths if staging.by_tma else ())
+        }
+        if self._maps:
+            with b.if_(leader), b.if_(warp.elect(b)):
+                for tensor_map in self._maps.values():
+                    tma.prefetch(tensor_map)
+
+    def load_biases(self, sums: Fragment, tile: Tile) -> Mapping[int, Value]:
+        return self._early.fragment_biases(sums, tile.column) if self._early else {}
+
+    def store(self, sums: Fragment, tile: Tile, biases: Mapping[int, Value]) -> None:
+        for index, panel in enumerate(self._staging.panels):
+            self._store_panel(index, self._results(sums, panel, biases), tile)
+
+    def finish(self) -> None:
+        if self._staging.by_tma:
+            tma.wait_until_read(self._b)  # the shared memory goes with the block
+
+    def _results(self, sums: Fragment, panel: Panel, biases: Mapping[int, Value]) -> Results:
+        results: Results = {}
+        for down, across in _offsets(panel):
+            run = sums.runs[panel.top + down, panel.left + across]
+            values = self._early.apply_all(run, biases, panel.left + across) if self._early else run
+            results[down, across] = pack_words(values, self._staging.dtype)
+        return results
+
+    def _store_panel(self, index: int, results: Results, tile: Tile) -> None:
+        staging, (top, left, width) = self._staging, self._staging.panels[index]
+        self._b.comment(f"Epilogue: rows {top} to {top + _ROWS - 1}, columns {left} to {left + width - 1}")
+        slot, writer = index % staging.slots * staging.slot_size, self._writers[width]
+        corner = replace(tile, row=tile.row + top, column=tile.column + left)
+        self._await_slot(index)
+        writer.write(slot, results)
+        if staging.by_tma:
+            self._store_by_tma(writer.panel, self._start + slot, corner, commit=index in self._ends)
+        else:
+            self._meet()
+            self._rows.store(writer.panel, self._start + slot, corner)
+
+    def _await_slot(self, index: int) -> None:
+        slots, count = self._staging.slots, len(self._staging.panels)
+        if not self._staging.by_tma:
+            # The barrier of the panel in the other slot has seen to it, if there was one.
+            if slots == 1 or (index == 0 and count % slots):
+                self._meet()
+        elif index == 0 or index >= slots:
+            tma.wait_until_read(self._b, leaving=sum(index - slots < end < index for end in self._ends))
+            self._meet()
+
+    def _store_by_tma(self, panel: SharedTile, slot: Pointer, corner: Tile, commit: bool) -> None:
+        b = self._b
+        tma.fence_shared(b)
+        self._meet()
+        whole = b.size(self._whole, "whole_columns")
+        with b.if_(self._leader), b.if_(warp.elect(b)):
+            place = corner.column, corner.row, corner.batch
+            tma.store(self._maps[panel.columns], place, slot, when=corner.column < whole)
+            if commit:
+                tma.commit_stores(b)
+        with b.if_(b.size(_cut_at(self._whole), "cut_column") - corner.column < panel.columns):
+            self._store_cut_columns(panel, slot, corner, whole)
+
+    def _store_cut_columns(self, panel: SharedTile, slot: Pointer, corner: Tile, whole: Value) -> None:
+        b, output, row = self._b, self._b.tensor(self._op.c), self._thread
+        b.comment("The edge cuts a piece of 16 bytes: a thread to each row stores what is left of it")
+        rows = (b.size(M).to(s32) - corner.row.to(s32)).min(_ROWS)
+        with b.range(whole, b.size(N), name="cut_columns") as column, b.if_(row.to(s32) < rows):
+            output[corner.batch, corner.row + row, column] = (slot + panel.offset(row, column - corner.column)).load(
+                output.dtype
+            )
+
+    def _meet(self) -> None:
+        self._b.barrier(self._barrier, warpgroup.SIZE)
+
+
+class PostponedEpilogue(PanelEpilogue):
+    """Consumers that share a tile leave the tensor cores idle while they store it, so they only round it to 16 bits.
+
+    It waits in registers, and leaves a panel at a time between the first k steps of the next tile.
+    """
+
+    def __init__(self, b: Builder, op: Gemm, staging: Staging, start: Pointer, barrier: Value, leader: Value) -> None:
+        super().__init__(b, op, staging, start, barrier, leader)
+        self._words = [{offset: Var(b.code, b32) for offset in _offsets(panel)} for panel in staging.panels]
+        self._holds, self._place = b.var(pred, 0), [Var(b.code, u32) for _ in range(4)]
+
+    def store(self, sums: Fragment, tile: Tile, biases: Mapping[int, Value]) -> None:
+        self._b.comment("Epilogue: hold the results")
+        for panel, words in zip(self._staging.panels, self._words, strict=True):
+            for offset, (word,) in self._results(sums, panel, biases).items():
+                words[offset].set(word)
+        place = tile.batch, tile.row, tile.column, tile.gather.end if tile.gather else 0
+        for held, value in zip(self._place, place, strict=True):
+            held.set(value)
+        self._holds.set(1)
+
+    def store_held(self, like: Tile, between: Callable[[], None]) -> None:
+        """`like` is any tile. `between` comes before each panel, whether or not one is held."""
+        batch, row, column, end = self._place
+        gather = like.gather and replace(like.gather, end=end)
+        self._tile = replace(like, batch=batch, row=row, column=column, gather=gather)
+        for index in range(len(self._words)):
+            between()
+            with self._b.if_(self._holds):
+                self._store_held_panel(index)
+
+    def finish(self) -> None:
+        with self._b.if_(self._holds):
+            for index in range(len(self._words)):
+                self._store_held_panel(index)
+        super().finish()
+
+    def _store_held_panel(self, index: int) -> None:
+        self._store_panel(index, {offset: [word] for offset, word in self._words[index].items()}, self._tile)
+
+
+def _offsets(panel: Panel) -> list[Offset]:
+    return [(down, across) for across in range(0, panel.width, _STEP) for down in (0, _STEP)]

@@ -1,0 +1,102 @@
+"""The configs that cannot work, each with the rule that it breaks."""
+
+from ptxgen.builder import warpgroup
+from ptxgen.builder.builder import check_shared
+from ptxgen.dtypes import f32
+from ptxgen.errors import ConfigError
+from ptxgen.kernels.tiles.tma_copy import box_grid
+from ptxgen.opdef.family import check_ranges, setting_text
+from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
+from ptxgen.ops.gemm.kernels.wgmma.resources import OTHER_REGISTERS, resources, stage_of
+from ptxgen.ops.gemm.op import Gemm
+from ptxgen.plan.tensor_map import MAX_BOX
+from ptxgen.ptx.targets import MAX_CLUSTER, Target, register_limit
+
+
+def check_op(op: Gemm, target: Target) -> None:
+    a, b = op.a_dtype, op.b_dtype
+    if not target.has("wgmma"):
+        what = "FP8" if a.bits == 8 else "the wgmma family"
+        raise ConfigError(f"{what} needs the target sm_90a, not {target.name}", "target")
+    if not warpgroup.can_multiply(a, a):
+        hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (a == f32)
+        raise ConfigError(f"the wgmma family takes f16, bf16, tf32, e4m3 or e5m2, not {a}{hint}", "dtypes.a")
+    if not warpgroup.can_multiply(a, b):
+        raise ConfigError(f"the wgmma family needs a and b of one dtype, or both of FP8, not {a} and {b}", "dtypes.b")
+    if a.size != 2 and op.layout != "nt":
+        raise ConfigError(f"wgmma transposes only 16-bit operands, so {a} needs layout nt, not {op.layout}", "layout")
+
+
+def check(op: Gemm, config: WgmmaConfig, target: Target) -> None:
+    check_op(op, target)
+    check_ranges(config)
+    _check_roles(config)
+    _check_tile(op, config)
+    if op.gathers_rows and config.cluster[1] > 1:
+        raise ConfigError("picked rows cannot be multicast, so a cluster is one block wide", "kernel.cluster")
+    needs = resources(op, config, target)
+    for tile, sharers in zip(needs.stage.tiles, config.cluster[::-1], strict=True):
+        if box_grid(tile, sharers) is None:
+            name, rows = "ab"[2 - tile.k_axis], tile.shared.rows
+            message = f"{sharers} blocks load a tile of {name} in parts of 8 rows or more, and cannot share its {rows}"
+            raise ConfigError(message, "kernel.cluster")
+    check_shared(needs.shared, target, "; take a smaller tile or fewer stages", "kernel.tile")
+    # ptxas refuses an instruction that would not fit the registers that a thread starts with.
+    if config.sides[1] // 2 + OTHER_REGISTERS >= (entry := register_limit(needs.threads)):
+        widest = (entry - OTHER_REGISTERS - 1) * 2 // warpgroup.MMA_N_STEP * warpgroup.MMA_N_STEP
+        rule = f"{config.consumers} consumers start with {entry} registers, enough for a wgmma {widest} wide"
+        raise ConfigError(f"{rule}, not {config.sides[1]}; take a smaller tile", "kernel.tile")
+    if (registers := needs.sum_registers + OTHER_REGISTERS) > needs.consumer_registers:
+        share = f"a consumer's share of the tile needs at least {registers} registers a thread"
+        limit = f"with consumers: {config.consumers} it can have {needs.consumer_registers}"
+        raise ConfigError(f"{share}, and {limit}; take a smaller tile", "kernel.tile")
+
+
+def ends_on_whole_atoms(op: Gemm, config: WgmmaConfig) -> bool:
+    """The ISA lays out a transposed operand in whole atoms of the swizzle. A widened tile's MMAs end inside one."""
+    a, b = stage_of(op, config.tile).tiles
+    return (a.extent, b.extent) == config.tile[:2]
+
+
+def _check_roles(config: WgmmaConfig) -> None:
+    summing, size = config.cluster_sum, config.cluster_size
+    rules = (
+        (config.stages >= 2, "stages", "the wgmma family needs 2 stages or more: one is handed back a step late"),
+        (
+            not config.pingpong or config.consumers == 2,
+            "pingpong",
+            f"pingpong takes 2 consumers, not {config.consumers}",
+        ),
+        (not summing or config.splits > 1, "cluster_sum", "cluster_sum adds splits, so it needs 2 or more"),
+        (
+            not summing or config.multicast_ctas == 1,
+            "cluster_sum",
+            "with cluster_sum the splits are the cluster, which leaves none for multicast",
+        ),
+        (
+            not (summing and config.pingpong),
+            "cluster_sum",
+            "with cluster_sum a block has one tile, so its consumers cannot take turns",
+        ),
+        (
+            size <= MAX_CLUSTER,
+            "splits" if summing else "cluster",
+            f"a cluster has at most {MAX_CLUSTER} blocks, not {size}",
+        ),
+    )
+    for holds, key, rule in rules:
+        if not holds:
+            raise ConfigError(rule, f"kernel.{key}")
+
+
+def _check_tile(op: Gemm, config: WgmmaConfig) -> None:
+    (long, short), depth = ("n", "m") if config.swap else ("m", "n"), warpgroup.K_BYTES // op.a_dtype.size
+    rules = (
+        (long, config.sides[0], warpgroup.MMA_M * config.team, f", {warpgroup.MMA_M} for each consumer that shares it"),
+        (short, config.sides[1], warpgroup.MMA_N_STEP, ""),
+        ("k", config.tile[2], depth, f" for {op.a_dtype}"),
+    )
+    for name, side, step, why in rules:
+        if side % step or side > MAX_BOX:
+            rule = f"a wgmma tile's {name} is at most {MAX_BOX} and a multiple of {step}{why}"
+            raise ConfigError(f"{rule}; that of {setting_text(config.tile)} is {side}", "kernel.tile")

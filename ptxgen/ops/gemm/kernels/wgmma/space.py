@@ -1,0 +1,115 @@
+"""The configs worth trying. What the user lists is taken as it is; the rest is fitted to it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+from ptxgen.builder import mbarrier, warpgroup
+from ptxgen.opdef.family import Axes
+from ptxgen.ops.gemm.kernels.wgmma.config import MAX_STAGES, WgmmaConfig
+from ptxgen.ops.gemm.kernels.wgmma.resources import inbox_size, stage_of, sum_registers
+from ptxgen.ops.gemm.kernels.wgmma.staging import staging_of
+from ptxgen.ops.gemm.op import Gemm
+from ptxgen.ptx.targets import MAX_CLUSTER, Target
+
+_SMALL = 128 * 128  # tiles up to this size may split k, and from half of it they may multicast
+_LARGE_STAGE = 16 << 10  # bytes
+# The sums of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
+_MOST_SUMS = {1: 192, 2: 208, 3: 112}
+_MOST_WITH_PICKS = {1: 160, 2: 160, 3: 80}  # the producer keeps more
+_MOST_WITH_VECTORS = 192  # biases and scales take registers too
+
+
+class _Roles(NamedTuple):
+    consumers: int
+    pingpong: bool
+    swap: bool
+
+
+_ALONE, _PAIR, _TRIO = (_Roles(count, False, False) for count in (1, 2, 3))
+_TURNS, _SWAPPED = _Roles(2, True, False), _Roles(1, False, True)
+# Widths go in small steps, so that one of them fills the last wave.
+_USUAL = [
+    (_ALONE, [(64, n) for n in (16, 32, 48, 64, 80, 96, 112, 128, 192, 256)]),
+    (_PAIR, [(128, n) for n in (32, 48, *range(64, 257, 16))]),
+    (_PAIR, [(256, n) for n in (64, 96, 112, 128, 160, 192, 208)]),
+    (_TRIO, [(192, n) for n in (128, 160, 192)]),
+    (_TURNS, [(64, 128), (64, 256), *((128, n) for n in (64, 128, 160, 192, 208)), (192, 128)]),
+    (_SWAPPED, [(m, n) for m in (8, 16, 32) for n in (64, 128, 256)]),
+]
+
+
+def space(op: Gemm, target: Target, axes: Axes) -> Iterator[WgmmaConfig]:
+    for base in _tilings(op, axes):
+        rows, columns, _ = base.tile
+        band = 16 if 2 * columns >= 3 * rows else 8  # whichever makes a wave squarer
+        for cluster, splits, cluster_sum in _groupings(base, axes):
+            keys: dict[str, Any] = vars(base) | {"cluster": cluster, "splits": splits, "cluster_sum": cluster_sum}
+            counts = axes.get("stages") or _stages(op, WgmmaConfig(**keys), target)
+            for stages, height in product(counts, axes.get("band") or [band]):
+                keys.update(stages=stages, band=height)
+                yield WgmmaConfig(**keys)  # quicker than `replace`
+
+
+def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
+    def allowed(roles: _Roles) -> bool:
+        return all(value in axes.get(key, [value]) for key, value in roles._asdict().items())
+
+    def roomy(config: WgmmaConfig) -> bool:
+        whole = config.sides[0] % (warpgroup.MMA_M * config.team) == 0
+        sums, vectors = sum_registers(op, config), op.epilogue.bias is not None or op.epilogue.scales == "row"
+        most = (_MOST_WITH_PICKS if op.gathers_rows else _MOST_SUMS).get(config.consumers, 0)
+        return whole and sums <= min(most, _MOST_WITH_VECTORS if vectors else most)
+
+    tiles = axes.get("tile")
+    if not tiles:
+        listed = [(roles, sides) for roles, each in _USUAL for sides in each]
+        usual = [(roles, (*sides, depth)) for roles, sides in listed for depth in _depths(op, sides, axes)]
+        configs = [WgmmaConfig(tile, **roles._asdict()) for roles, tile in usual if allowed(roles)]
+        if configs := list(filter(roomy, configs)):
+            return configs
+        tiles = list(dict.fromkeys(tile for _, tile in usual))
+    found = []
+    for tile in tiles:
+        swaps = axes.get("swap") or [tile[0] % warpgroup.MMA_M != 0 and tile[1] % warpgroup.MMA_M == 0]
+        configs = [
+            WgmmaConfig(tile, consumers, pingpong, swap=swap)
+            for swap, pingpong in product(swaps, axes.get("pingpong") or (False, True))
+            for consumers in axes.get("consumers") or ([2] if pingpong else (2, 3, 1))
+        ]
+        # The most instructive refusal comes first: that of a config whose consumers can at least share the tile.
+        configs.sort(key=lambda config: config.sides[0] % (warpgroup.MMA_M * config.team) != 0)
+        found += list(filter(roomy, configs)) or configs
+    return found
+
+
+def _depths(op: Gemm, sides: tuple[int, int], axes: Axes) -> list[int]:
+    """A small stage is made twice as deep, which halves the barriers, unless many stages may have been asked for."""
+    row_bytes = [128] if sum(sides) * 128 >= _LARGE_STAGE else [128, 256] if "stages" in axes else [256]
+    return [size // op.a_dtype.size for size in row_bytes]
+
+
+def _groupings(base: WgmmaConfig, axes: Axes) -> Iterator[tuple[tuple[int, int], int, bool]]:
+    """Clusters and splits. Unasked, a config has multicast or split-K but not both."""
+    area = base.tile[0] * base.tile[1]
+    asked_to_sum = list(axes.get("cluster_sum", ())) == [True]
+    may_split = (area <= _SMALL and not base.pingpong and "cluster" not in axes) or asked_to_sum
+    for splits in axes.get("splits") or ((1, 2, 3, 4, 6, 8, 16) if may_split else [1]):
+        may_share = splits == 1 and 2 * area >= _SMALL and not base.swap
+        for cluster in axes.get("cluster") or [(1, 1), (2, 1), (1, 2)][: 3 if may_share else 1]:
+            can_sum = 1 < splits <= MAX_CLUSTER and cluster == (1, 1) and not base.pingpong
+            usual: Sequence[bool] = (True, False) if "splits" in axes or splits >= 4 else (True,)
+            for cluster_sum in axes.get("cluster_sum") or (usual if can_sum else (False,)):
+                yield cluster, splits, cluster_sum
+
+
+def _stages(op: Gemm, config: WgmmaConfig, target: Target) -> list[int]:
+    """The most that leave the epilogue two slots, and the most that leave it all it can use, if that is enough."""
+    staging = staging_of(op, config, target.shared_per_block // config.consumers)
+    room, each = (
+        target.shared_per_block - inbox_size(config) - mbarrier.SIZE,
+        stage_of(op, config.tile).size + 2 * mbarrier.SIZE,
+    )
+    slot, slots = (config.consumers * staging.slot_size, staging.slots) if staging else (0, 0)
+    most, fewer = (min((room - count * slot) // each, MAX_STAGES) for count in (min(2, slots), slots))
+    return [max(most, 2), *([fewer] if 3 <= fewer < most else [])]

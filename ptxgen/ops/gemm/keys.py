@@ -1,0 +1,122 @@
+"""The keys of `op: gemm`."""
+
+from dataclasses import replace
+from typing import Any
+
+from ptxgen.common.documents import Document
+from ptxgen.common.documents.values import Key
+from ptxgen.dtypes import DTYPES, bf16, f32, tf32
+from ptxgen.errors import ConfigError
+from ptxgen.opdef.keys import (
+    F32_MAX,
+    OpKeys,
+    check_outputs,
+    choice,
+    count,
+    dtypes_section,
+    listed_shapes,
+    named_dtypes,
+    optional_section,
+    shapes_section,
+    sound,
+    sound_settings,
+)
+from ptxgen.opdef.op import MAX_EXTENT
+from ptxgen.ops.gemm.op import (
+    ACTIVATIONS,
+    LAYOUTS,
+    OUTPUT_DTYPES,
+    SCALES,
+    Epilogue,
+    Gemm,
+    GemmShape,
+    overlap,
+    storage,
+)
+from ptxgen.plan import evaluate
+
+_OPERAND = choice(
+    ("f32", "tf32", "f16", "bf16", "e4m3", "e5m2"), "a is f16 unless given, and b follows a. Sums are always f32."
+)
+_SCALAR = {"type": "number", "minimum": -F32_MAX, "maximum": F32_MAX, "description": "A run-time parameter if named."}
+
+
+def _shape() -> dict[str, Any]:
+    extents = {"m": "The output's rows", "n": "The output's columns", "k": "The length of each sum"}
+    keys = {name: count(MAX_EXTENT, f"{meaning}; 1024 unless given.") for name, meaning in extents.items()}
+    keys["batch"] = count(MAX_EXTENT, "The number of products; 1 unless given.")
+    keys |= {f"ld{name}": count(2**32 - 1, f"Elements from one stored row of {name} to the next.") for name in "abc"}
+    keys |= {f"stride_{name}": count(2**48, f"Elements from one batch of {name} to the next.") for name in "abc"}
+    keys["broadcast_b"] = {"type": "boolean", "description": "Every batch uses the same b."}
+    for name in ("a", "b", "out"):
+        keys[f"{name}_offset"] = count(2**40, f"Elements from an aligned address to the first of {name}.")
+    keys["last_k"] = count(MAX_EXTENT, "The last batch sums only this much of k.")
+    return shapes_section(keys)
+
+
+def _read(document: Document) -> tuple[Gemm, tuple[GemmShape, ...]]:
+    op, shapes = _op(document), []
+    for key, values in listed_shapes(document) if document.is_sound("layout") else ():
+        _check_shape(document, key, op, GemmShape(**values))
+        shapes += [GemmShape(**values)] * document.is_sound(*key)
+    return op, tuple(shapes) or (GemmShape(),)
+
+
+def _op(document: Document) -> Gemm:
+    named, epilogue = named_dtypes(document), sound_settings(document, "epilogue")
+    a = DTYPES[named.get("a", "f16")]
+    usual_out = f32 if a == tf32 else bf16 if a.bits == 8 else a
+    b, out = DTYPES[named.get("b", a.name)], DTYPES[named.get("out", usual_out.name)]
+    given = replace(Epilogue(**epilogue), bias=DTYPES.get(epilogue.get("bias", "none")))
+    op = Gemm(a, b, out, sound(document, "layout", "nn"), replace(given, scales=None))
+    try:
+        return replace(op, epilogue=given)
+    except ConfigError as refusal:  # the schema has seen to all but the scales
+        if document.is_sound("dtypes"):
+            document.blame(tuple(refusal.key.split(".")), str(refusal))
+        return op
+
+
+def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> None:
+    if shape.last_k is not None and shape.last_k > shape.k:
+        document.blame((*key, "last_k"), f"last_k is {shape.last_k}, but can be at most k, {shape.k}")
+    if shape.broadcast_b and shape.stride_b:
+        document.blame((*key, "stride_b"), "broadcast_b means a stride_b of 0; give one or the other")
+    check_outputs(document, key, shape.outputs)
+    check_storage(document, key, op, shape)
+
+
+def check_storage(document: Document, key: Key, op: Gemm, shape: GemmShape, batched: str = "abc") -> None:
+    sizes = op.sizes(shape)
+    for tensor in (op.a, op.b, op.c):
+        _, length, ld = (str(dim) for dim in storage(tensor))
+        stride = f"stride_{tensor.name}"
+        if sizes[ld] < sizes[length]:
+            row = f"a row of {tensor.name} has {length} = {sizes[length]} elements"
+            document.blame((*key, ld), f"{ld} is {sizes[ld]}, but in layout {op.layout} {row}")
+        elif tensor.name not in batched:
+            continue
+        elif evaluate(overlap(tensor), sizes) > 0 and (sizes[stride] or tensor.name == "c"):
+            document.blame((*key, stride), f"with a {stride} of {sizes[stride]}, the batches of {tensor.name} overlap")
+        elif sizes[stride] * shape.batch >= 2**60:
+            document.blame(key, f"{tensor.name} would span more than a 64-bit address can reach")
+
+
+_EPILOGUE = {
+    "bias": choice((*OUTPUT_DTYPES, "none"), "The dtype of a vector of n values."),
+    "activation": choice(ACTIVATIONS, "gelu is the tanh form.") | {"x-caveat": "gelu is the tanh form"},
+    "alpha": _SCALAR,
+    "beta": _SCALAR,
+    "scales": choice(SCALES, "For FP8: one f32 for each operand, or for each row of a and column of b."),
+}
+KEYS = OpKeys(
+    {
+        "shape": _shape(),
+        "dtypes": dtypes_section(
+            {"a": _OPERAND, "b": _OPERAND, "out": choice(OUTPUT_DTYPES, "Follows a unless given.")}
+        ),
+        "layout": choice(LAYOUTS, "n: a is [m, k] and b is [k, n], row-major. t: stored transposed."),
+        "epilogue": optional_section(_EPILOGUE, "out = activation(alpha * a @ b + beta * out + bias)."),
+    },
+    _read,
+)

@@ -1,0 +1,37 @@
+"""Grouped GEMM: a sort of the rows by expert, then a GEMM that gathers and scatters them."""
+
+from ptxgen.ops.gemm.kernels.mma import MMA, MmaConfig
+from ptxgen.ops.gemm.kernels.mma.kernel import mma_gemm
+from ptxgen.ops.gemm.kernels.parts.repack import repack_launches
+from ptxgen.ops.gemm.kernels.regtile import REGTILE, RegtileConfig
+from ptxgen.ops.gemm.kernels.regtile.kernel import regtile_gemm
+from ptxgen.ops.gemm.kernels.wgmma import WGMMA, WgmmaConfig
+from ptxgen.ops.gemm.kernels.wgmma.kernel import WgmmaKernel
+from ptxgen.ops.grouped_gemm.kernels.adapter import Grouped
+from ptxgen.ops.grouped_gemm.kernels.scheduler import ListedTiles
+from ptxgen.ops.grouped_gemm.kernels.sort import sort_rows
+from ptxgen.ops.grouped_gemm.op import ExpertGemm
+from ptxgen.plan import Launch
+from ptxgen.ptx.targets import Target
+
+
+def _regtile(op: ExpertGemm, config: RegtileConfig, target: Target) -> list[Launch]:
+    tiles = ListedTiles(op, config.tile, config.band, one_each=True)
+    gemm = regtile_gemm(op, config, target, tiles, op.c, fused=None, name="grouped_gemm_regtile")
+    return [sort_rows(tiles.listing, target), gemm]
+
+
+def _mma(op: ExpertGemm, config: MmaConfig, target: Target) -> list[Launch]:
+    tiles = ListedTiles(op, config.tile, config.band, one_each=True)
+    gemm = mma_gemm(op, config, target, tiles, op.c, fused=None, name="grouped_gemm_mma")
+    return [*(repack_launches(op, target) if config.repack else []), sort_rows(tiles.listing, target), gemm]
+
+
+def _wgmma(op: ExpertGemm, config: WgmmaConfig, target: Target) -> list[Launch]:
+    tiles = ListedTiles(op, config.tile, config.band, config.cluster)
+    gemm = WgmmaKernel("grouped_gemm_wgmma", op, config, target, tiles).launch()
+    return [*repack_launches(op, target, overlapped=True), sort_rows(tiles.listing, target, overlapped=True), gemm]
+
+
+_GROUPED = Grouped(MMA, _mma), Grouped(WGMMA, _wgmma), Grouped(REGTILE, _regtile)
+FAMILIES = [each.family for each in _GROUPED]

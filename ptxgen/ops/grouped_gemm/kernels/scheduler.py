@@ -1,0 +1,67 @@
+"""Schedulers that take their tiles from the sort's listing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ptxgen.builder import Builder, Value, warp
+from ptxgen.dtypes import s32, u32
+from ptxgen.kernels.divisor import Divisor
+from ptxgen.kernels.tiles.gather import GatherIndices
+from ptxgen.ops.gemm.kernels.parts.persistent import Persistent
+from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
+from ptxgen.ops.gemm.op import K
+from ptxgen.ops.grouped_gemm.kernels.sort import Listing
+from ptxgen.ops.grouped_gemm.op import EXPERTS
+from ptxgen.plan import Dim, ceil_div, minimum
+
+
+@dataclass(frozen=True)
+class ListedTiles(Persistent):
+    """The grid is made for the most tiles that the rows could take, and the blocks read how many there are.
+
+    An expert's tiles follow one another, so a band's blocks share its weights in L2. Whole warps must call this.
+    """
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(self.tile[0] * self.cluster[0])
+
+    @property
+    def _patches(self) -> tuple[Dim, Dim]:
+        return self.listing.most_tiles, super()._patches[1]
+
+    @property
+    def _batches(self) -> Dim:
+        return 1
+
+    def count(self, b: Builder) -> Value:
+        return self._cluster_tile_rows(b) * b.size(self._patches[1], "patch_columns")
+
+    def locate(self, b: Builder, piece: Value) -> Tile:
+        listing, (most, across) = self.listing, self._patches
+        band = minimum(ceil_div(self.band, self.cluster[0]), most)
+        whole_bands, within = Divisor.of(b, band * across, "band_patches").divide(piece)
+        top = whole_bands * b.size(band, "band_height")
+        height = (self._cluster_tile_rows(b) - top).min(b.size(band, "band_height"))
+        column = within // height
+        row = top + within - column * height
+        expert, end = map(_uniform, b.tensor(listing.tiles).pointer(row, 0).load_vector(u32, 2))
+        k = b.select(expert < b.size(EXPERTS), b.size(K), 0).to(s32)
+        return Tile(expert, *self._corner(b, row, column), 0, k, gather=GatherIndices(b.tensor(listing.rows), end))
+
+    @contextmanager
+    def tiles(self, b: Builder) -> Iterator[Tile]:
+        """For a kernel with a block to each tile."""
+        b.comment("Find this block's tile")
+        piece = self.first(b)
+        b.exit(when=piece >= self.count(b))
+        yield self.locate(b, piece)
+
+    def _cluster_tile_rows(self, b: Builder) -> Value:
+        return _uniform(b.tensor(self.listing.count)[0])
+
+
+def _uniform(value: Value) -> Value:
+    """Through a shuffle, which tells ptxas that a warp's lanes agree on it."""
+    return warp.broadcast(value, 0)

@@ -1,0 +1,163 @@
+"""`c[r] = a[r] @ b[ids[r]].T`: each row goes through its own expert. A row whose id names none is written as zeros."""
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from ptxgen.dtypes import DType, bf16, f16, f32, u32
+from ptxgen.errors import ConfigError
+from ptxgen.kernels.matmul import MatmulShape, truncation_allowance
+from ptxgen.opdef import Op
+from ptxgen.opdef.op import MAX_EXTENT
+from ptxgen.ops.gemm.op import OUTPUT_DTYPES, Alignment, Gemm, GemmShape, K, M, N, storage
+from ptxgen.plan import Requirement, Symbol, Tensor, ceil_div
+
+DTYPES = (f32, f16, bf16)
+MAX_EXPERTS = 4096  # their counts are kept in shared memory
+MAX_ROWS = 2**30  # so that the rows and their padding can be numbered in 31 bits
+PADDING = 2**32 - 1
+ROUTINGS = ("random", "even", "skewed", "single", "sparse", "padding")
+STORAGE_KEYS = ("lda", "ldb", "ldc", "stride_b", "a_offset", "b_offset", "out_offset")  # as in a GEMM's shape
+EXPERTS = Symbol("experts")
+
+
+@dataclass(frozen=True)
+class GroupedShape(MatmulShape):
+    """`routing` says which ids to verify and tune with; a kernel takes any. Strides are in elements."""
+
+    m: int = 1024
+    n: int = 1024
+    k: int = 1024
+    experts: int = 8
+    routing: str = "random"
+    lda: int | None = None
+    ldb: int | None = None
+    ldc: int | None = None
+    stride_b: int | None = None  # from one expert to the next
+    a_offset: int = 0
+    b_offset: int = 0
+    out_offset: int = 0
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        return self.as_batch.offsets
+
+    @property
+    def as_batch(self) -> GemmShape:
+        """A batched GEMM whose matrices are stored in the same way, one to an expert."""
+        stored = {key: value for key, value in vars(self).items() if key not in ("experts", "routing")}
+        return GemmShape(batch=self.experts, stride_a=0, stride_c=0, **stored)
+
+    @property
+    def busy_experts(self) -> int:
+        """How many can have rows."""
+        most = {"single": 1, "sparse": 4, "padding": 0}.get(self.routing, self.experts)
+        return min(most, self.experts, self.m)
+
+    def tiles(self, rows: int, columns: int) -> int:
+        return (self.m // rows + self.busy_experts + 1) * ceil_div(self.n, columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = super().to_dict()
+        return self.extents | {"experts": self.experts} | keys
+
+
+@dataclass(frozen=True)
+class ExpertGemm(Gemm):
+    """The products as the parts of a GEMM see them: a batch of b, over the one a and the one c."""
+
+    gathers_rows: ClassVar[bool] = True
+
+    @property
+    def a(self) -> Tensor:
+        return _single(super().a)
+
+    @property
+    def b(self) -> Tensor:
+        return replace(super().b, shape=(EXPERTS, K, N))
+
+    @property
+    def c(self) -> Tensor:
+        return _single(super().c)
+
+
+def _single(matrices: Tensor) -> Tensor:
+    return replace(matrices, shape=(1, *matrices.shape[1:]), strides=(0, *matrices.strides[1:]))
+
+
+@dataclass(frozen=True)
+class GroupedGemm(Op):
+    name: ClassVar[str] = "grouped_gemm"
+    ids: ClassVar[Tensor] = Tensor.dense("ids", u32, (M,))
+
+    a_dtype: DType = f16
+    b_dtype: DType = f16
+    out_dtype: DType = f16
+    alignment: Alignment = field(default_factory=Alignment)
+
+    def __post_init__(self) -> None:
+        for dtype, key, known in (
+            (self.a_dtype, "a", DTYPES),
+            (self.b_dtype, "b", DTYPES),
+            (self.out_dtype, "out", OUTPUT_DTYPES),
+        ):
+            if dtype not in known:
+                raise ConfigError(f"in a grouped GEMM {key} is f32, f16 or bf16, not {dtype}", f"dtypes.{key}")
+
+    @cached_property
+    def products(self) -> ExpertGemm:
+        return ExpertGemm(self.a_dtype, self.b_dtype, self.out_dtype, "nt", alignment=self.alignment)
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return *self.products.tensors, self.ids
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        limits = (M, MAX_ROWS), (N, MAX_EXTENT), (K, MAX_EXTENT), (EXPERTS, MAX_EXPERTS)
+        rules = [Requirement.at_most(size, most, f"{size} can be at most {most}") for size, most in limits]
+        for _, length, ld in map(storage, self.products.tensors):
+            rules.append(Requirement.at_most(length, ld, f"{ld} must be at least {length}, the length of a row"))
+        return rules
+
+    @property
+    def operand_dtype(self) -> DType:
+        return self.a_dtype
+
+    def sizes(self, shape: GroupedShape) -> dict[str, int | float]:
+        sizes = self.products.sizes(shape.as_batch)
+        return {name: sizes[name] for name in ("m", "n", "k", "lda", "ldb", "ldc", "stride_b")} | {
+            "experts": shape.experts
+        }
+
+    def suited_to(self, shapes: Iterable[GroupedShape]) -> "GroupedGemm":
+        return replace(self, alignment=self.products.suited_to(shape.as_batch for shape in shapes).alignment)
+
+    def problem(self, shape: GroupedShape) -> Hashable:
+        """Without the routing, which is data."""
+        return self, *self.sizes(shape).items()
+
+    def bytes_moved(self, shape: GroupedShape) -> int:
+        row = shape.k * self.a_dtype.size + shape.n * self.out_dtype.size + u32.size
+        return shape.m * row + shape.busy_experts * shape.n * shape.k * self.b_dtype.size
+
+    def tolerance(self, shape: GroupedShape) -> float:
+        return {f32: 4e-5, f16: 0.003, bf16: 0.012}[self.out_dtype] + truncation_allowance(shape.k, shape.outputs)
+
+    def spec_keys(self) -> dict[str, Any]:
+        return {"dtypes": self.products.spec_keys()["dtypes"]}
+
+    def description(self) -> list[str]:
+        return [
+            "c[r] = a[r] @ b[ids[r]].T, or zeros where ids[r] >= experts",
+            f"a {self.a_dtype}, b {self.b_dtype}, c {self.out_dtype}, f32 sums",
+            str(self.alignment),
+        ]
+
+
+def skewed_shares(experts: int) -> list[float]:
+    """Zipf's law: the second expert gets half of what the first does, the third a third."""
+    total = math.fsum(1 / rank for rank in range(1, experts + 1))
+    return [1 / (rank * total) for rank in range(1, experts + 1)]

@@ -1,0 +1,43 @@
+"""Test data for a grouped GEMM, and its float64 answer."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ptxgen.opdef.random_inputs import uniform
+from ptxgen.ops.grouped_gemm.op import PADDING, GroupedGemm, GroupedShape, skewed_shares
+from ptxgen.plan.arrays import Array
+from ptxgen.plan.placement import Layout
+
+
+def random_inputs(op: GroupedGemm, shape: GroupedShape, seed: int) -> dict[str, Array]:
+    generator, sizes = np.random.default_rng(seed), op.sizes(shape)
+    operands = op.products.a, op.products.b
+    inputs = {tensor.name: uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in operands}
+    return inputs | {"ids": routed_ids(shape, seed)}
+
+
+def routed_ids(shape: GroupedShape, seed: int) -> Array:
+    generator, rows, experts = np.random.default_rng([seed, 1]), np.arange(shape.m), shape.experts
+    if shape.routing == "padding" or not experts:
+        # A bound that is signed, off by one or only for the mark would let one of these through.
+        ids = np.array([PADDING, experts, 2**31, experts + 2**16])[rows % 4]
+    elif shape.routing == "sparse":
+        ids = np.where(rows % 7 == 0, PADDING, 3 * rows % 4)
+    elif shape.routing == "single":
+        ids = np.full(shape.m, experts - 1)
+    elif shape.routing == "even":
+        ids = generator.permutation(rows % experts)
+    elif shape.routing == "skewed":
+        ids = generator.choice(generator.permutation(experts), shape.m, p=skewed_shares(experts))
+    else:
+        ids = generator.integers(0, experts, shape.m)
+    return np.asarray(ids, np.uint32)
+
+
+def reference(op: GroupedGemm, shape: GroupedShape, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    result, ids, b = np.zeros((1, shape.m, shape.n)), inputs["ids"], inputs["b"]
+    for expert in np.unique(ids[ids < shape.experts]) if result.size and shape.k else ():
+        rows, weights = ids == expert, b[expert if len(b) > 1 else 0]  # a stride of 0 repeats one
+        result[0, rows] = inputs["a"][0, rows].astype(np.float64) @ weights.astype(np.float64)
+    return {"c": result}

@@ -1,0 +1,86 @@
+"""A cost model: the weights stream as fast as the loads in flight allow, unless the busiest SM cannot keep up."""
+
+from ptxgen.builder import warp
+from ptxgen.kernels.cost import (
+    L2_RATE,
+    LAUNCH,
+    MEMORY_LATENCY,
+    OVERLAPPED_LAUNCH,
+    SCHEDULERS,
+    SHARED_RATE,
+    overlapped,
+    streaming,
+)
+from ptxgen.opdef.gpus import Gpu
+from ptxgen.opdef.traits import KernelTraits
+from ptxgen.ops.q4k_gemv.kernels.blocks import QUARTER
+from ptxgen.ops.q4k_gemv.kernels.config import STRIP, Q4kConfig
+from ptxgen.ops.q4k_gemv.kernels.product import Product
+from ptxgen.ops.q4k_gemv.kernels.resources import grid, resident_blocks, warp_strips
+from ptxgen.ops.q4k_gemv.op import BLOCK, BLOCK_BYTES, Q4kGemv, Q4kShape
+from ptxgen.plan import ceil_div, evaluate
+from ptxgen.ptx.targets import Target
+
+L2_LATENCY, _REDUCTION = 300, 200  # clocks
+_TILE_INSTRUCTIONS, _PIECE_INSTRUCTIONS = 90, 50  # of each warp, outside the inner loop
+_HALF_SPEED = 8e-8  # seconds: with so much of the stream in flight, memory gives half its bandwidth
+_STRIP_BYTES = STRIP * BLOCK_BYTES
+_MMA_FLOP = 2 * 16 * 8 * 16
+_EMULATED = 2  # PTX instructions to a machine instruction
+
+
+def traits(kind: type[Product], op: Q4kGemv, config: Q4kConfig) -> KernelTraits:
+    strips, turns = warp_strips(op, config), ceil_div(config.piece, config.warps[1])
+    instructions = _EMULATED * turns * kind.instructions(config.columns, strips)
+    return KernelTraits(config.tile, config.threads, 1, 1, 2, instructions, weights=strips * QUARTER)
+
+
+def estimate(
+    kind: type[Product],
+    op: Q4kGemv,
+    config: Q4kConfig,
+    target: Target,
+    shape: Q4kShape,
+    gpu: Gpu,
+    registers: int | None,
+) -> float:
+    """The kernel tells ptxas how many blocks share an SM, so `registers` changes nothing."""
+    launch = OVERLAPPED_LAUNCH if target.has("clusters") else LAUNCH
+    if not shape.outputs:
+        return launch
+    resident, passes = resident_blocks(kind, op, config, target), ceil_div(shape.m, config.columns)
+    blocks = evaluate(grid(config, shape.m, shape.n, gpu.sms * resident)[0], {})
+    tiles = ceil_div(ceil_div(shape.n, config.tile[1]), blocks)
+    busy, alone = _block_clocks(kind, op, config, shape, gpu, tiles)
+    # Blocks that share an SM fill each other's waits.
+    rounds, rest = divmod(ceil_div(blocks * passes, gpu.sms), resident)
+    clocks = rounds * max(resident * busy, alone) + (max(rest * busy, alone) if rest else 0)
+    in_flight = min(blocks * passes, gpu.sms * resident) * config.warp_count * warp_strips(op, config) * _STRIP_BYTES
+    memory = streaming(op.bytes_moved(shape) + (passes - 1) * op.weight_bytes(shape), gpu)
+    memory *= 1 + _HALF_SPEED * gpu.bandwidth / in_flight
+    if target.has("clusters") and 2 * ceil_div(blocks * passes, gpu.sms) <= resident:
+        launch /= 2  # the next launch fits beside this one, and fetches its weights meanwhile
+    return launch + overlapped(clocks / gpu.clock, memory)
+
+
+def _block_clocks(
+    kind: type[Product], op: Q4kGemv, config: Q4kConfig, shape: Q4kShape, gpu: Gpu, tiles: int
+) -> tuple[float, float]:
+    """For one block: the clocks for which it keeps the SM busy, and how long it takes with the SM to itself."""
+    (down, across), columns, strips = config.warps, config.columns, warp_strips(op, config)
+    blocks = shape.k // BLOCK
+    whole, rest = divmod(blocks, config.piece)
+    pieces, turns = whole + bool(rest), whole * ceil_div(config.piece, across) + ceil_div(rest, across)
+    filled = tiles if pieces > 1 else 1  # times that all of x is read
+
+    turn, work = kind.instructions(columns, strips), tiles * blocks * down
+    others = tiles * config.warp_count * (_TILE_INSTRUCTIONS + pieces * _PIECE_INSTRUCTIONS)
+    issue = (work * turn + others) / SCHEDULERS
+    arithmetic = work * strips * kind.mmas(columns) * _MMA_FLOP / gpu.mma_rate
+    # Each lane reads its own copy of a quarter of x.
+    cached = QUARTER * warp.SIZE * kind.cached.size * (ceil_div(columns, warp.MMA_N) if kind.mmas(columns) else columns)
+    fill = filled * columns * shape.k * op.a_dtype.size / L2_RATE
+    loads = work * strips * _STRIP_BYTES / L2_RATE + fill
+    busy = overlapped(issue, arithmetic, work * cached / SHARED_RATE, loads)
+    waits = tiles * (turns * MEMORY_LATENCY + _REDUCTION) + filled * pieces * L2_LATENCY
+    return busy, busy + waits

@@ -1,0 +1,28 @@
+"""The configs worth trying. What the user lists is taken as it is; the rest is fitted to it."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from ptxgen.opdef.family import Axes
+from ptxgen.ops.q4k_gemv.kernels.config import STRIP, Q4kConfig
+from ptxgen.ops.q4k_gemv.kernels.product import Product
+from ptxgen.ops.q4k_gemv.op import BLOCK, Q4kGemv
+from ptxgen.ptx.targets import Target
+
+_WARPS = ((1, 4), (1, 8), (1, 16), (2, 4), (2, 8), (4, 2))
+_PIECES, _CACHED_KIB = (4096, 8192, 16384, 32768), (32, 64, 128)  # for one row of x, and for several
+_STRIPS = (1, 2, 3, 4)  # of one matrix; two matrices take half as many each
+
+
+def space(kind: type[Product], op: Q4kGemv, target: Target, axes: Axes) -> Iterator[Q4kConfig]:
+    grids = axes.get("warps") or _WARPS
+    if "tile" in axes:
+        yield from (Q4kConfig(tile, warps) for tile, warps in product(axes["tile"], grids))
+        return
+    caches = [(1, piece) for piece in _PIECES]
+    if op.batched:
+        caches = [(m, kib * 1024 // (m * kind.cached.size)) for m, kib in product(kind.columns[1:], _CACHED_KIB)]
+    # A shorter piece would leave some warps nothing to do.
+    for (m, piece), (down, across), strips in product(caches, grids, _STRIPS[: 2 if op.gate_up else None]):
+        if piece >= across * BLOCK or "warps" in axes:
+            yield Q4kConfig((m, STRIP * strips * down, piece), (down, across))
