@@ -6,21 +6,18 @@ from dataclasses import replace
 
 from ptxgen.builder import Builder, Pointer, Value, warpgroup
 from ptxgen.kernels.tiles.pipeline import Pipeline
-from ptxgen.ops.gemm.kernels.parts.direct_epilogue import DirectEpilogue
 from ptxgen.ops.gemm.kernels.parts.persistent import Persistent
-from ptxgen.ops.gemm.kernels.parts.scales import Scales
 from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
-from ptxgen.ops.gemm.kernels.parts.split_k import partial_sums
 from ptxgen.ops.gemm.kernels.wgmma.accumulators import Accumulators
 from ptxgen.ops.gemm.kernels.wgmma.cluster_sum import ClusterSum
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig, promotes
-from ptxgen.ops.gemm.kernels.wgmma.epilogue import PanelEpilogue, PostponedEpilogue
+from ptxgen.ops.gemm.kernels.wgmma.epilogue import epilogue_of
 from ptxgen.ops.gemm.kernels.wgmma.mainloop import FencedMainloop, Mainloop, PromotingMainloop
 from ptxgen.ops.gemm.kernels.wgmma.resources import Resources
 from ptxgen.ops.gemm.op import Gemm
 
-# Named barriers: 0 is the block's, and each consumer has one of each of these.
-_EPILOGUE_BARRIERS, _TURN_BARRIERS = 1, 4
+# Named barriers: 0 is the block's, 1 to 3 are the epilogue's, and each consumer has one of these.
+_TURN_BARRIERS = 4
 _WARPS = 4
 
 
@@ -47,37 +44,30 @@ class Consumer:
     def run(self, scheduler: Persistent, slots: Pointer | None, shared_sum: ClusterSum | None) -> None:
         b, config, mainloop = self._b, self._config, self._mainloop
         totals = Accumulators(b, config.blocks, shared_sum.columns) if shared_sum else mainloop.sums
-        sums, epilogue = totals.fragment(config.swap), self._epilogue(slots)
+        sums = totals.fragment(config.swap)
+        epilogue = epilogue_of(b, self._op, config, self._staging, slots, self._number, self._leader)
         first = scheduler.first(b) + (self._number * scheduler.stride(b) if config.pingpong else 0)
         b.await_earlier_launch()
 
         with scheduler.pieces(b, first, every=1 + config.pingpong) as piece:
             tile = scheduler.locate(b, piece)
             mainloop.begin(tile.k_length)
-            if isinstance(epilogue, PostponedEpilogue):
-                epilogue.store_held(tile, between=mainloop.step)
+            if deferred := epilogue.deferred_stores(tile):
+                for store in deferred:
+                    mainloop.step()
+                    store()
                 # Of the first search ptxas keeps only what k needs. For picked rows that is all of it.
                 tile = tile if tile.gather else scheduler.locate(b, piece)
             tile = self._own_part(tile, shared_sum)
             b.comment("The tile's vectors load under the main loop")
-            scales, biases = Scales(b, self._op, sums, tile), epilogue.load_biases(sums, tile)
+            inputs = epilogue.prefetch(sums, tile)
             with self._turn(scheduler, piece):
                 mainloop.run()
             mainloop.finish()
             if shared_sum:
                 shared_sum.add(mainloop.sums, totals)
-            epilogue.store(scales.apply(sums), tile, biases)
+            epilogue.store(sums, tile, inputs)
         epilogue.finish()
-
-    def _epilogue(self, slots: Pointer | None) -> DirectEpilogue | PanelEpilogue:
-        b, op, staging = self._b, self._op, self._staging
-        if self._config.has_partials:  # bias and activation need the finished sum
-            return DirectEpilogue(b, partial_sums(self._config.splits), fused=None)
-        if staging is None or slots is None:
-            return DirectEpilogue(b, op.c, fused=op)
-        kind = PostponedEpilogue if staging.postponed else PanelEpilogue
-        own = slots + self._number * staging.size
-        return kind(b, op, staging, own, self._number + _EPILOGUE_BARRIERS, self._leader)
 
     def _own_part(self, tile: Tile, shared_sum: ClusterSum | None) -> Tile:
         offsets = self._first_row, shared_sum.first_column() if shared_sum else 0

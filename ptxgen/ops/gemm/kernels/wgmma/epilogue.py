@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ptxgen.builder import Builder, Pointer, Value, Var, tma, warp, warpgroup
 from ptxgen.builder.memory import pack_words
@@ -10,9 +11,13 @@ from ptxgen.dtypes import b32, pred, s32, u32
 from ptxgen.kernels.tiles.fragment import Fragment
 from ptxgen.kernels.tiles.shared_tile import Offset, SharedTile
 from ptxgen.kernels.tiles.tma_copy import batch_boxes
+from ptxgen.ops.gemm.kernels.parts.direct_epilogue import DirectEpilogue
 from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
 from ptxgen.ops.gemm.kernels.parts.row_stores import RowStores
+from ptxgen.ops.gemm.kernels.parts.scales import Scales
 from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
+from ptxgen.ops.gemm.kernels.parts.split_k import partial_sums
+from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.panels import PanelWriter, Results
 from ptxgen.ops.gemm.kernels.wgmma.staging import Panel, Staging
 from ptxgen.ops.gemm.op import BATCH, Gemm, M, N
@@ -21,11 +26,65 @@ from ptxgen.plan.tensor import WIDEST_ACCESS
 
 _ROWS, _STEP = warpgroup.MMA_M, warpgroup.MMA_N_STEP
 _NOWHERE = 2**32 - 1
+_FIRST_BARRIER = 1
 
 
 def _cut_at(whole: Dim) -> Dim:
     """The first column that TMA leaves out, or one that no tile reaches."""
     return whole + (1 - minimum(N - whole, 1)) * (_NOWHERE - whole)
+
+
+class Inputs(NamedTuple):
+    """What `prefetch` has begun to load for one tile."""
+
+    scales: Scales
+    biases: Mapping[int, Value]
+
+
+class Epilogue:
+    """One consumer's way from accumulators to the output. For each tile: `deferred_stores`, `prefetch`, `store`."""
+
+    def __init__(self, b: Builder, op: Gemm, stores: "DirectEpilogue | PanelEpilogue") -> None:
+        self._b, self._op, self._stores = b, op, stores
+
+    def deferred_stores(self, like: Tile) -> list[Callable[[], None]]:
+        """Each stores one subtile of the last tile, if that still waits in registers. `like` is any tile.
+
+        The kernel calls them between the first k steps of a tile. Most epilogues defer nothing, and have none.
+        """
+        return self._stores.deferred_stores(like) if isinstance(self._stores, PostponedEpilogue) else []
+
+    def prefetch(self, fragment: Fragment, tile: Tile) -> Inputs:
+        """Start the loads of the tile's vectors. Only the coordinates of `fragment` are used."""
+        return Inputs(Scales(self._b, self._op, fragment, tile), self._stores.load_biases(fragment, tile))
+
+    def store(self, fragment: Fragment, tile: Tile, inputs: Inputs) -> None:
+        self._stores.store(inputs.scales.apply(fragment), tile, inputs.biases)
+
+    def finish(self) -> None:
+        """After the last tile: store what was deferred, and wait for the stores that read shared memory."""
+        self._stores.finish()
+
+
+def epilogue_of(
+    b: Builder,
+    op: Gemm,
+    config: WgmmaConfig,
+    staging: Staging | None,
+    slots: Pointer | None,
+    consumer: Value,
+    leader: Value,
+) -> Epilogue:
+    """For consumer number `consumer`, whose `leader` warp talks to TMA. `slots` is all the consumers' staging memory.
+
+    It takes named barrier `1 + consumer`.
+    """
+    if config.has_partials:  # bias and activation need the finished sum
+        return Epilogue(b, op, DirectEpilogue(b, partial_sums(config.splits), fused=None))
+    if staging is None or slots is None:
+        return Epilogue(b, op, DirectEpilogue(b, op.c, fused=op))
+    kind = PostponedEpilogue if staging.postponed else PanelEpilogue
+    return Epilogue(b, op, kind(b, op, staging, slots + consumer * staging.size, consumer + _FIRST_BARRIER, leader))
 
 
 class PanelEpilogue:
@@ -147,15 +206,15 @@ class PostponedEpilogue(PanelEpilogue):
             held.set(value)
         self._holds.set(1)
 
-    def store_held(self, like: Tile, between: Callable[[], None]) -> None:
-        """`like` is any tile. `between` comes before each panel, whether or not one is held."""
+    def deferred_stores(self, like: Tile) -> list[Callable[[], None]]:
         batch, row, column, end = self._place
         gather = like.gather and replace(like.gather, end=end)
         self._tile = replace(like, batch=batch, row=row, column=column, gather=gather)
-        for index in range(len(self._words)):
-            between()
-            with self._b.if_(self._holds):
-                self._store_held_panel(index)
+        return [partial(self._store_if_held, index) for index in range(len(self._words))]
+
+    def _store_if_held(self, index: int) -> None:
+        with self._b.if_(self._holds):
+            self._store_held_panel(index)
 
     def finish(self) -> None:
         with self._b.if_(self._holds):
