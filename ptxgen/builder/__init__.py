@@ -4,10 +4,11 @@ Python's `for` and `if` run while generating; `with b.range` and `with b.if_` ru
 """
 
 from ptxgen.builder import block, cluster, tma, warp, warpgroup, wmma
+from ptxgen.builder.async_copy import commit_copies, copy_async, wait_copies
 from ptxgen.builder.builder import Builder
 from ptxgen.builder.functions import exp, log, rsqrt, sqrt, tanh
 from ptxgen.builder.mbarrier import Mbarrier
-from ptxgen.builder.memory import Pointer, TensorView, commit_copies, copy_async, wait_copies
+from ptxgen.builder.memory import Pointer, TensorView
 from ptxgen.builder.values import Number, Value, Var
 
 __all__ = [

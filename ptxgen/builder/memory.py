@@ -1,19 +1,16 @@
-"""Pointers, tensors and asynchronous copies."""
+"""Pointers and tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from ptxgen.builder.code import bits_of
 from ptxgen.builder.values import Number, Value, Var, emit, operand_name, pack, typed, unpack
-from ptxgen.dtypes import DType, b32, f32, f64, pred, u32, u64
+from ptxgen.dtypes import DType, b32, f32, f64, u32, u64
 from ptxgen.errors import BuildError
 from ptxgen.plan import Dim, Tensor
 from ptxgen.plan.expr import Operation
 from ptxgen.ptx import ir
-
-if TYPE_CHECKING:
-    from ptxgen.builder.builder import Builder
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +95,20 @@ def _access(dtype: DType, count: int) -> str:
     return f".v{count}.{name}" if count > 1 else f".{name}"
 
 
+class IndexArithmetic(Protocol):
+    """What a tensor needs of its builder to compute an address."""
+
+    def size(self, dim: Dim, name: str | None = None, dtype: DType = u32) -> Value: ...
+    def constant(self, dtype: DType, value: int | float) -> Value: ...
+    def mad(self, a: Value, b: Value | int, c: Value | int) -> Value: ...
+    def mul_wide(self, a: Value, b: Value | int) -> Value: ...
+    def mad_wide(self, a: Value, b: Value | int, c: Value) -> Value: ...
+
+
 class TensorView:
     """A tensor inside a kernel. Its sizes become parameters as they are used."""
 
-    def __init__(self, b: "Builder", tensor: Tensor, base: Value) -> None:
+    def __init__(self, b: IndexArithmetic, tensor: Tensor, base: Value) -> None:
         self._b, self.tensor, self.dtype = b, tensor, tensor.dtype
         self.start = Pointer("global", base, read_only=tensor.role == "input")
 
@@ -166,28 +173,3 @@ class TensorView:
         if isinstance(dim, Operation) and dim.operator == "*":  # a dense tensor's strides need no parameters
             return self._widened(dim.left, f"{name}a").to(u64) * self._widened(dim.right, f"{name}b").to(u64)
         return self._b.size(dim, name, u32 if isinstance(dim, int) and u32.holds(dim) else u64)
-
-
-def copy_async(
-    destination: Pointer, source: Pointer, size: int, mask: Value | None = None, when: Value | None = None
-) -> None:
-    """Start copying 4, 8 or 16 bytes from global to shared memory.
-
-    `mask` is a u32 count of the bytes to read, or a predicate that says to read none. The rest become zeros.
-    """
-    if (destination.space, source.space) != ("shared", "global") or size not in (4, 8, 16):
-        raise BuildError("an asynchronous copy moves 4, 8 or 16 bytes from global to shared memory")
-    # 16-byte copies can bypass L1. Fetching whole lines into L2 serves the k steps that follow.
-    opcode = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global.L2::128B"
-    masks = () if mask is None else (typed(mask, pred if mask.dtype == pred else u32),)
-    emit(source.base.code, opcode, destination.operand, source.operand, size, *masks, when=when)
-
-
-def commit_copies(b: "Builder") -> None:
-    """Close the group of this thread's asynchronous copies."""
-    b.emit("cp.async.commit_group")
-
-
-def wait_copies(b: "Builder", leaving: int = 0) -> None:
-    """Wait for all but the newest `leaving` groups. Other threads may read the data after the next barrier."""
-    b.emit("cp.async.wait_group", leaving)

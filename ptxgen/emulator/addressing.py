@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from ptxgen.emulator.lifetimes import Lifetimes
 from ptxgen.emulator.ordering import Plane
 from ptxgen.emulator.races import Access, RaceDetector
 from ptxgen.emulator.spaces import LOCAL_START, RANK_SHIFT, SHARED_START, SLOT_BITS, WINDOWS, lies_in
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.storage import Storage
+from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
-
-if TYPE_CHECKING:
-    from ptxgen.emulator.wave import Wave
 
 
 @dataclass(slots=True)
@@ -30,7 +27,7 @@ class Part:
 
 
 class Addressing:
-    def __init__(self, wave: "Wave") -> None:
+    def __init__(self, wave: Wave) -> None:
         self._wave, self._geometry, self._context = wave, wave.geometry, wave.context
         self._reserved = SHARED_START * wave.context.uses_reserved
         self._shared_stride = self._reserved + -(-wave.context.shared_size // 128) * 128
@@ -42,7 +39,7 @@ class Addressing:
         self._local = Storage(wave.geometry.size * self._local_stride)
 
     def resolve(
-        self, space: str, lanes: Array, addresses: Array, width: int, how: CallOptions, writes: bool
+        self, space: str, lanes: Array, addresses: Array, width: int, access_kind: AccessKind, writes: bool
     ) -> Iterator[Part]:
         if not len(lanes):
             return
@@ -51,12 +48,16 @@ class Addressing:
             shared, local = lies_in("shared", addresses), lies_in("local", addresses)
             for each, inside in (("shared::cluster", shared), ("local", local), ("global", ~(shared | local))):
                 chosen = np.flatnonzero(inside)
-                for part in self.resolve(each, lanes[chosen], addresses[chosen] - WINDOWS[each], width, how, writes):
+                for part in self.resolve(
+                    each, lanes[chosen], addresses[chosen] - WINDOWS[each], width, access_kind, writes
+                ):
                     part.chosen = chosen[part.chosen]
                     yield part
             return
         self.check_alignment(space, lanes, addresses, width)
-        access = Access(lanes, addresses, width, self._wave.order.stamps(lanes, self._wave.line, how), how.manner)
+        access = Access(
+            lanes, addresses, width, self._wave.order.stamps(lanes, self._wave.line, access_kind), access_kind.manner
+        )
         if space.startswith("shared"):
             yield self._in_shared(space, access)
         elif space == "local":

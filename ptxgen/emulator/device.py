@@ -12,6 +12,7 @@ from ptxgen.emulator.findings import Halt
 from ptxgen.emulator.global_memory import GlobalMemory
 from ptxgen.emulator.lanes import Geometry
 from ptxgen.emulator.limits import check_launch, cluster_shape, entry_registers
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.module_data import ModuleData
 from ptxgen.emulator.program import Program
 from ptxgen.emulator.scheduler import Scheduler
@@ -118,7 +119,7 @@ class Emulator:
                 geometry = Geometry(one.grid, one.block, one.cluster, first, min(together, clusters - first))
                 with closing(Wave(geometry, program.file.slots, context)) as wave:
                     Scheduler(wave, program.steps, self._budget).run()
-                    wave.memory.stale_reads.report()
+                    wave.part(Memory).stale_reads.report()
         return context.findings.to_list()
 
     def _wave_clusters(self, program: Program, target: Target, context: Context, one: Geometry) -> int:

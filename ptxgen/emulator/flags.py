@@ -1,16 +1,11 @@
 """Ordering through memory: what a release has left at an address, for whoever acquires it there."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ptxgen.emulator.lanes import grouped
-from ptxgen.emulator.ordering import Knowledge, merged
+from ptxgen.emulator.ordering import Knowledge, Ordering, merged
 from ptxgen.emulator.spaces import WINDOWS, lies_in
 from ptxgen.plan.arrays import Array
-
-if TYPE_CHECKING:
-    from ptxgen.emulator.wave import Wave
 
 _MOST_FLAGS = 4
 
@@ -26,15 +21,16 @@ class Flags:
         self._words: dict[tuple[int, int, int], Knowledge] = {}
         self._ranges: dict[tuple[int, int, int], Knowledge] = {}
 
-    def exchange(self, wave: "Wave", space: str, addresses: Array, reads: bool, writes: bool, releases: bool) -> None:
-        """For the active lanes, after their access. Blocks take their turns in order, as their atomics do."""
-        order, lanes = wave.order, wave.active.ids
+    def exchange(
+        self, order: Ordering, lanes: Array, space: str, addresses: Array, reads: bool, writes: bool, releases: bool
+    ) -> None:
+        """For `lanes`, after their access. Blocks take their turns in order, as their atomics do."""
         writes = writes and (releases or order.has_fenced(lanes))
         if not (writes or (reads and (self._words or self._ranges))):
             return
         generic = addresses.astype(np.int64) + WINDOWS.get(space, 0)
-        for _, own in grouped(lanes, wave.geometry.block_of[lanes]):
-            scope = int(wave.geometry.cluster_of[own[0]]) if lies_in("shared", generic[own]).any() else -1
+        for _, own in grouped(lanes, order.geometry.block_of[lanes]):
+            scope = int(order.geometry.cluster_of[own[0]]) if lies_in("shared", generic[own]).any() else -1
             flags = [together for _, together in grouped(own, generic[own])]
             for together in flags if len(flags) <= _MOST_FLAGS else [own]:
                 key = scope, int(generic[together].min()), int(generic[together].max())

@@ -1,20 +1,17 @@
 """The two ends of a block's life: the launch before it may still be running, and its shared memory goes with it."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptxgen.emulator.lanes import Lanes, grouped
 from ptxgen.emulator.stamps import AGENT, BY_UNIT, CLUSTER_SHIFT, TIME_SHIFT
+from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
-
-if TYPE_CHECKING:
-    from ptxgen.emulator.wave import Wave
 
 
 class Lifetimes:
-    def __init__(self, wave: "Wave") -> None:
+    def __init__(self, wave: Wave) -> None:
         self._wave, self._geometry = wave, wave.geometry
         self._uses: defaultdict[int, dict[int, int]] = defaultdict(dict)  # by block: each agent's latest stamp
         self._earlier_launch = wave.order.unit("the launch before")

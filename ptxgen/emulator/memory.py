@@ -2,25 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptxgen.emulator.addressing import Addressing, Part
 from ptxgen.emulator.races import Access, Race, RaceDetector
 from ptxgen.emulator.stale_reads import StaleReads
-from ptxgen.emulator.stamps import LOAD, STORE, CallOptions, Manner
+from ptxgen.emulator.stamps import LOAD, STORE, AccessKind, Manner
+from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
-
-if TYPE_CHECKING:
-    from ptxgen.emulator.wave import Wave
 
 # Completes a cp.async for the lanes that a mask over the wave selects: by their own wait, or through a unit.
 Completion = Callable[[Array, int | None], None]
 
 
 class Memory:
-    def __init__(self, wave: "Wave") -> None:
+    def __init__(self, wave: Wave) -> None:
         self._wave, self.addressing = wave, Addressing(wave)
         self.stale_reads = StaleReads(wave)
 
@@ -30,17 +27,17 @@ class Memory:
         lanes: Array,
         addresses: Array,
         width: int,
-        how: CallOptions = LOAD,
+        access_kind: AccessKind = LOAD,
         later: list[Completion] | None = None,
     ) -> tuple[Array, Array | None]:
         """A row of bytes for each lane, and their taint. With `later`, the read lasts until completed through it."""
         data, taint = np.empty((len(lanes), width), np.uint8), None
-        for part in self.addressing.resolve(space, lanes, addresses, width, how, writes=False):
+        for part in self.addressing.resolve(space, lanes, addresses, width, access_kind, writes=False):
             storage, access = part.storage, part.access
             if storage.races:
                 self._report(part, storage.races.read(self._wave.order, access, later is not None))
                 if later is not None:
-                    later.append(self._completion(storage.races, access, how, writes=False))
+                    later.append(self._completion(storage.races, access, access_kind, writes=False))
             data[part.chosen], found = storage.read(access.offsets, width)
             if found is not None and part.buffer:
                 self._uninitialized(part, found, "reads {}, which nothing has written")
@@ -55,20 +52,20 @@ class Memory:
         addresses: Array,
         width: int,
         counts: Array,
-        how: CallOptions,
+        access_kind: AccessKind,
         later: list[Completion] | None = None,
     ) -> Array:
         """From global memory, only the first `counts` bytes of each row. The rest are zeros."""
         whole = counts == width
         if whole.all():
-            return self.load("global", lanes, addresses, width, how, later)[0]
+            return self.load("global", lanes, addresses, width, access_kind, later)[0]
         data = np.zeros((len(lanes), width), np.uint8)
-        data[whole] = self.load("global", lanes[whole], addresses[whole], width, how, later)[0]
+        data[whole] = self.load("global", lanes[whole], addresses[whole], width, access_kind, later)[0]
         if (cut := np.flatnonzero(~whole & (counts > 0))).size:
             self.addressing.check_alignment("global", lanes[cut], addresses[cut], width)
             rows, columns = np.nonzero(np.arange(width) < counts[cut, None])
             wanted = addresses[cut[rows]] + columns.astype(addresses.dtype)
-            data[cut[rows], columns] = self.load("global", lanes[cut[rows]], wanted, 1, how, later)[0][:, 0]
+            data[cut[rows], columns] = self.load("global", lanes[cut[rows]], wanted, 1, access_kind, later)[0][:, 0]
         return data
 
     def store(
@@ -78,17 +75,17 @@ class Memory:
         addresses: Array,
         data: Array,
         taint: Array | None,
-        how: CallOptions = STORE,
+        access_kind: AccessKind = STORE,
         later: list[Completion] | None = None,
     ) -> None:
         """With `later`, the bytes land now but no thread may touch them until the write is completed through it."""
-        for part in self.addressing.resolve(space, lanes, addresses, data.shape[1], how, writes=True):
+        for part in self.addressing.resolve(space, lanes, addresses, data.shape[1], access_kind, writes=True):
             values = data[part.chosen]
             self._write(part, values, None if taint is None else taint[part.chosen], later is not None)
-            if (races := part.storage.races) and how.manner != Manner.STRONG:
+            if (races := part.storage.races) and access_kind.manner != Manner.STRONG:
                 self._check_collisions(part, races, values)
             if races and later is not None:
-                later.append(self._completion(races, part.access, how, writes=True))
+                later.append(self._completion(races, part.access, access_kind, writes=True))
 
     def update(
         self,
@@ -98,12 +95,12 @@ class Memory:
         width: int,
         change: Callable[[Array, Array, Array], tuple[Array, Array]],
         taint: Array | None,
-        how: CallOptions,
+        access_kind: AccessKind,
     ) -> tuple[Array, Array | None]:
         """An atomic read and write. `change` gets the accesses' positions, their offsets and the bytes there, and
-        gives what each of them saw and what is left at its place in the end. `taint` are the operands', by lane."""
+        gives what each of them saw and what is left at its place in the end. `taint` is the operands', by lane."""
         seen, seen_taint = np.empty((len(lanes), width), np.uint8), None
-        for part in self.addressing.resolve(space, lanes, addresses, width, how, writes=True):
+        for part in self.addressing.resolve(space, lanes, addresses, width, access_kind, writes=True):
             before, found = part.storage.read(part.access.offsets, width)
             if found is not None and part.buffer:
                 self._uninitialized(part, found, "updates {}, which nothing has written")
@@ -135,14 +132,16 @@ class Memory:
             self._report(part, storage.races.write(wave.order, access, changed | always_changes, in_flight))
         storage.write(access.offsets, values, taint)
 
-    def _completion(self, races: RaceDetector, access: Access, how: CallOptions, writes: bool) -> Completion:
+    def _completion(self, races: RaceDetector, access: Access, access_kind: AccessKind, writes: bool) -> Completion:
         order, line = self._wave.order, self._wave.line
 
         def complete(lanes: Array, unit: int | None) -> None:
             done = lanes[access.lanes]
             if not done.any():
                 return
-            stamps = order.stamps(access.lanes[done], line, how if unit is None else replace(how, unit=unit))
+            stamps = order.stamps(
+                access.lanes[done], line, access_kind if unit is None else replace(access_kind, unit=unit)
+            )
             if writes:
                 races.finish_write(access, done, stamps)
             else:

@@ -19,7 +19,7 @@ from ptxgen.emulator.stamps import (
     COLUMN,
     IN_FLIGHT,
     TIME_SHIFT,
-    CallOptions,
+    AccessKind,
     Clock,
     Manner,
     time_of,
@@ -61,7 +61,7 @@ class Ordering:
     """In `strict` mode a cp.async, like any ordinary write, needs a proxy fence before TMA or wgmma reads it."""
 
     def __init__(self, geometry: Geometry, clock: Clock, strict: bool) -> None:
-        self.clock, self.strict, self._geometry = clock, strict, geometry
+        self.clock, self.strict, self.geometry = clock, strict, geometry
         self._columns = geometry.lane_ids % geometry.cluster_lanes
         self._agents = geometry.cluster_of << CLUSTER_SHIFT | self._columns
         self._units: dict[Hashable, int] = {}
@@ -80,18 +80,20 @@ class Ordering:
     def unit(self, key: Hashable) -> int:
         """The column of a unit, the same in every cluster."""
         if key not in self._units:
-            column = self._units[key] = self._geometry.cluster_lanes + len(self._units)
+            column = self._units[key] = self.geometry.cluster_lanes + len(self._units)
             if column > COLUMN:
                 raise LaunchError("the kernel has more mbarriers and bulk groups than the emulator can track")
             if column == self._views.shape[2]:
                 self._views = _widened(self._views, column + 32)
         return self._units[key]
 
-    def stamps(self, lanes: Array, line: int, how: CallOptions) -> Array:
+    def stamps(self, lanes: Array, line: int, access_kind: AccessKind) -> Array:
         """For an access that `lanes` make, or ask a unit for, now."""
         agents = self._agents[lanes]
-        time = self.clock.tick(line, how, int(agents[0]) & COLUMN) << TIME_SHIFT
-        return np.asarray(agents | time if how.unit is None else agents & ~COLUMN | (how.unit | time | BY_UNIT))
+        time = self.clock.tick(line, access_kind, int(agents[0]) & COLUMN) << TIME_SHIFT
+        return np.asarray(
+            agents | time if access_kind.unit is None else agents & ~COLUMN | (access_kind.unit | time | BY_UNIT)
+        )
 
     def follows(self, lanes: Array, stamps: Array, plane: Plane = Plane.ORDERED) -> Array:
         """Whether each lane is ordered after the access stamped beside it."""
@@ -100,7 +102,7 @@ class Ordering:
         at_home = cluster == own >> CLUSTER_SHIFT
         known = self._views[view, plane, column * at_home] >= time
         if plane == Plane.ORDERED:
-            same_block = column // self._geometry.padded == self._geometry.rank_of[lanes]
+            same_block = column // self.geometry.padded == self.geometry.rank_of[lanes]
             known |= (column == own & COLUMN) | (same_block & (stamps <= self.floor[lanes]))
         known &= at_home
         if not self._floors_suffice and not at_home.all():
@@ -129,8 +131,8 @@ class Ordering:
 
     def lanes_of(self, stamps: Array) -> Array:
         """The lanes that made accesses of this wave."""
-        cluster = ((stamps & AGENT) >> CLUSTER_SHIFT) - self._geometry.cluster_of[0]
-        return np.asarray(cluster * self._geometry.cluster_lanes + (stamps & COLUMN))
+        cluster = ((stamps & AGENT) >> CLUSTER_SHIFT) - self.geometry.cluster_of[0]
+        return np.asarray(cluster * self.geometry.cluster_lanes + (stamps & COLUMN))
 
     # Synchronisation
 
@@ -138,7 +140,7 @@ class Ordering:
         """`lanes` are whole blocks."""
         self.floor[lanes.mask] = self.clock.now << TIME_SHIFT | AGENT
         if not self._floors_suffice:
-            self.synchronize(lanes.ids, self._geometry.block_of[lanes.ids])
+            self.synchronize(lanes.ids, self.geometry.block_of[lanes.ids])
 
     def synchronize(self, lanes: Array, groups: Array) -> None:
         """Lanes of one block with the same number in `groups` meet, and each learns what the others know."""
@@ -158,7 +160,7 @@ class Ordering:
         """All that lanes of one cluster know and have done: by now, or by their last memory fence."""
         self._floors_suffice = False
         view_of, floor = (self._fence_view_of, self._fence_floor) if as_of_fence else (self._view_of, self.floor)
-        views, cluster = np.unique(view_of[lanes]), int(self._geometry.cluster_of[lanes[0]])
+        views, cluster = np.unique(view_of[lanes]), int(self.geometry.cluster_of[lanes[0]])
         view = self._views[views].max(axis=0)
         times = self._fence_time[lanes] if as_of_fence else self.clock.now
         self._add_own_past(view[Plane.ORDERED], lanes, times, floor)
@@ -166,7 +168,7 @@ class Ordering:
 
     def release_relaxed(self, lanes: Array) -> Knowledge:
         """What an arrival with no release of its own passes on: only what fences have prepared."""
-        cluster = int(self._geometry.cluster_of[lanes[0]])
+        cluster = int(self.geometry.cluster_of[lanes[0]])
         initialized = np.zeros(self._views.shape[1:], np.int32)
         initialized[Plane.MBARRIER_INIT] = self._views[np.unique(self._view_of[lanes]), Plane.MBARRIER_INIT].max(axis=0)
         return merged(self.release(lanes, as_of_fence=True), {cluster: initialized})
@@ -175,7 +177,7 @@ class Ordering:
         """For lanes of one cluster."""
         self._floors_suffice = False
         old, group = np.unique(self._view_of[lanes], return_inverse=True)
-        cluster, views = int(self._geometry.cluster_of[lanes[0]]), self._views[old]
+        cluster, views = int(self.geometry.cluster_of[lanes[0]]), self._views[old]
         if (home := knowledge.get(cluster)) is not None:
             np.maximum(views, _widened(home, views.shape[2]), out=views)
         foreign = {other: view for other, view in knowledge.items() if other != cluster}
@@ -185,7 +187,7 @@ class Ordering:
         """That a unit of `lane`'s cluster has finished what it was asked for up to `time`."""
         view = np.zeros(self._views.shape[1:], np.int32)
         view[Plane.ORDERED, unit] = time
-        return {int(self._geometry.cluster_of[lane]): view}
+        return {int(self.geometry.cluster_of[lane]): view}
 
     def fence_memory(self, lanes: Array) -> None:
         self._fence_view_of[lanes], self._fence_floor[lanes] = self._view_of[lanes], self.floor[lanes]
@@ -197,7 +199,7 @@ class Ordering:
     def fence(self, lanes: Array, planes: Iterable[Plane]) -> None:
         """All that `lanes` follow passes into `planes`."""
         self._floors_suffice = False
-        keys = self._geometry.block_of[lanes] << 32 | self._view_of[lanes]
+        keys = self.geometry.block_of[lanes] << 32 | self._view_of[lanes]
         pairs, group = np.unique(keys, return_inverse=True)
         views, chosen = self._views[pairs & 0xFFFFFFFF], list(planes)
         for index, view in enumerate(views):
@@ -213,8 +215,8 @@ class Ordering:
 
     def _add_own_past(self, times: Array, lanes: Array, own: Array | int, floor: Array) -> None:
         """Write into a row of times what the floors and program order leave implicit."""
-        padded = self._geometry.padded
-        ranks = self._geometry.rank_of[lanes]
+        padded = self.geometry.padded
+        ranks = self.geometry.rank_of[lanes]
         for rank in range(ranks[0], ranks[-1] + 1):
             block = times[rank * padded : (rank + 1) * padded]
             np.maximum(block, floor[lanes[ranks == rank]].max(initial=0) >> TIME_SHIFT, out=block)
@@ -236,8 +238,8 @@ class Ordering:
 
     def describe(self, stamp: int) -> str:
         line, action, asker = self.clock.event(stamp)
-        rank, thread = divmod(asker if stamp & BY_UNIT else stamp & COLUMN, self._geometry.padded)
-        return f"the {action} on line {line} by {self._geometry.name((stamp & AGENT) >> CLUSTER_SHIFT, rank, thread)}"
+        rank, thread = divmod(asker if stamp & BY_UNIT else stamp & COLUMN, self.geometry.padded)
+        return f"the {action} on line {line} by {self.geometry.name((stamp & AGENT) >> CLUSTER_SHIFT, rank, thread)}"
 
     def what_is_missing(self, earlier: int, later: int) -> str:
         if (earlier ^ later) & AGENT & ~COLUMN:

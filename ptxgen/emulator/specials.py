@@ -1,19 +1,13 @@
 """The special registers whose values are fixed for a thread's life."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
-
 from ptxgen.emulator.lanes import WARP, component
+from ptxgen.emulator.wave import Initial, Wave
 from ptxgen.plan.arrays import Array
 
-if TYPE_CHECKING:
-    from ptxgen.emulator.wave import Wave
-
-Initial: TypeAlias = Callable[["Wave"], Array | int]
 RESERVED_SHARED = "%reserved_smem_offset_1"  # cooperative groups keep their state below the block's own memory
 
 
-def _lane(wave: "Wave") -> Array:
+def _lane(wave: Wave) -> Array:
     return wave.geometry.thread_of % WARP
 
 

@@ -5,16 +5,13 @@ nothing. Outside strict mode such a race counts only if one of the readers goes 
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptxgen.emulator.races import Race
 from ptxgen.emulator.stamps import time_of
+from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
-
-if TYPE_CHECKING:
-    from ptxgen.emulator.wave import Wave
 
 
 @dataclass
@@ -25,7 +22,7 @@ class _Suspicion:
 
 
 class StaleReads:
-    def __init__(self, wave: "Wave") -> None:
+    def __init__(self, wave: Wave) -> None:
         self._wave = wave
         self._by_line: dict[int, _Suspicion] = {}
 

@@ -29,7 +29,7 @@ class Manner(IntEnum):
 
 
 @dataclass(frozen=True)
-class CallOptions:
+class AccessKind:
     """What kind of access an instruction makes. `unit` is the column of the unit that makes it, if any does."""
 
     action: str
@@ -37,7 +37,7 @@ class CallOptions:
     unit: int | None = None
 
 
-LOAD, STORE = CallOptions("load"), CallOptions("store")
+LOAD, STORE = AccessKind("load"), AccessKind("store")
 
 
 def time_of(stamps: Array) -> Array:
@@ -55,14 +55,14 @@ class Clock:
     def now(self) -> int:
         return len(self._events) - 1
 
-    def tick(self, line: int, how: CallOptions, column: int) -> int:
+    def tick(self, line: int, access_kind: AccessKind, column: int) -> int:
         time = len(self._events)
         if time == len(self.manners):
             if time == _TIMES:
                 raise LaunchError("the launch makes more memory accesses than the emulator can track")
             self.manners = np.pad(self.manners, (0, time))
-        self._events.append((line, how.action, column))
-        self.manners[time] = how.manner
+        self._events.append((line, access_kind.action, column))
+        self.manners[time] = access_kind.manner
         return time
 
     def event(self, stamp: int) -> tuple[int, str, int]:

@@ -1,4 +1,4 @@
-"""Bytes, with a mark on each bit that nothing has written."""
+"""Bytes and their taint, which is set for each bit that nothing has written."""
 
 import numpy as np
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ptxgen.dtypes import DType
-from ptxgen.emulator.specials import Initial
-from ptxgen.emulator.wave import Slot
+from ptxgen.emulator.wave import Initial, Slot
 from ptxgen.errors import PtxError
 from ptxgen.ptx import ir
 

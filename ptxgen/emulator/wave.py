@@ -1,12 +1,12 @@
 """The state of the blocks that run together: one array for each register, across all their threads.
 
 Arrays in registers are never changed in place, so a move is free and anything derived from one can be cached.
-A register's taint say which of its bits come from something never written; None means that none do.
+A register's taint says which of its bits come from something never written; None means that none do.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,15 +14,14 @@ from ptxgen.emulator.findings import Findings
 from ptxgen.emulator.flags import Flags
 from ptxgen.emulator.global_memory import GlobalMemory
 from ptxgen.emulator.lanes import Geometry, Lanes
-from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.ordering import Ordering
-from ptxgen.emulator.specials import Initial
 from ptxgen.emulator.stamps import Clock
 from ptxgen.emulator.traffic import Traffic
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Kind
 
 T = TypeVar("T")
+Initial: TypeAlias = Callable[["Wave"], Array | int]
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,6 @@ class Wave:
         self.context: Context = context
         self.findings = context.findings
         self.order = Ordering(geometry, context.clock, context.strict)
-        self.memory = Memory(self)
         self.line = self.executed = 0
         self.progress = 0  # counts what could end another thread's wait
         self.polled = False  # a flag was read since the last backward jump
@@ -77,7 +75,7 @@ class Wave:
             for slot in slots
         ]
         self._taint: list[Array | None] = [None if slot.initial else unwritten[slot.storage] for slot in slots]
-        self._clean_for: list[Lanes | None] = [None] * len(slots)  # a group known to see no mark in the register
+        self._clean_for: list[Lanes | None] = [None] * len(slots)  # a group known to see no taint in the register
         self._parts: dict[object, Any] = {}
 
     def close(self) -> None:
@@ -85,14 +83,14 @@ class Wave:
         vars(self).clear()
 
     def part(self, kind: Callable[["Wave"], T]) -> T:
-        """The state of a unit such as the barriers, made on first use."""
+        """The state of a unit such as the memory or the barriers, made on first use."""
         if kind not in self._parts:
             self._parts[kind] = kind(self)
         part: T = self._parts[kind]
         return part
 
     def taint(self, slot: int) -> Array | None:
-        """None unless a lane at this instruction sees a mark."""
+        """None unless a lane at this instruction sees any taint."""
         taint = self._taint[slot]
         if taint is None or self._clean_for[slot] is self.group:
             return None
@@ -102,7 +100,7 @@ class Wave:
         return None
 
     def tainted(self, slots: Sequence[int]) -> Array | None:
-        """The lanes in which any of these registers has a mark."""
+        """The lanes in which any of these registers is tainted."""
         found = None
         for slot in slots:
             if self._taint[slot] is not None and (taint := self.taint(slot)) is not None:
@@ -110,7 +108,7 @@ class Wave:
         return found
 
     def decisive(self, slot: int, use: str) -> Array:
-        """A register that decides an address, a predicate or a branch, and so must bear no mark."""
+        """A register that decides an address, a predicate or a branch, and so must not be tainted."""
         if self._taint[slot] is not None and (taint := self.taint(slot)) is not None:
             guilty = (taint != 0) & self.active.mask
             if guilty.any():
@@ -118,7 +116,7 @@ class Wave:
         return self.registers[slot]
 
     def write(self, slot: int, values: Array, taint: Array | None = None) -> None:
-        """Set a register in the active lanes, from a value for every lane. Boolean `taint` cover whole registers."""
+        """Set a register in the active lanes, from a value for every lane. A boolean `taint` covers whole registers."""
         if taint is not None and taint.dtype != values.dtype:
             taint = -taint.astype(values.dtype)
         if self.active.count == self.live.count:

@@ -8,14 +8,14 @@ from ptxgen.dtypes import pred, u32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.loads import PREFETCH_SIZES
 from ptxgen.emulator.instructions.mbarriers import Mbarriers
-from ptxgen.emulator.memory import Completion
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.memory import Completion, Memory
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 
 _MOST_IN_FLIGHT = 2048  # instructions
-_COPY = CallOptions("cp.async", Manner.COPY)
+_COPY = AccessKind("cp.async", Manner.COPY)
 
 
 @dataclass
@@ -83,7 +83,7 @@ def copy(site: Site) -> Action:
     mask = site.source(masks[0] if masks else size, pred if ignores else u32)
 
     def run(wave: Wave) -> None:
-        memory, lanes = wave.memory, wave.active.ids
+        memory, lanes = wave.part(Memory), wave.active.ids
         counts = wave.active.pick(wave.decisive(mask, "a copy's size"))
         counts = np.where(counts, 0, size) if ignores else counts
         if counts.max() > size:

@@ -10,8 +10,9 @@ from ptxgen.emulator.instructions.elementwise import REDUCTIONS
 from ptxgen.emulator.instructions.floating import FLOAT_TYPES, as_bits, extreme
 from ptxgen.emulator.instructions.loads import SCOPES
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.rounding import FORMATS, odd_sum
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -26,7 +27,7 @@ _INTEGER: dict[str, Combine] = {
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
 OPERATIONS = tuple(_INTEGER)
-_ATOMIC = CallOptions("atomic", Manner.STRONG)
+_ATOMIC = AccessKind("atomic", Manner.STRONG)
 
 
 def combining(operation: str, element: DType, in_global: bool = True) -> Combine | None:
@@ -89,14 +90,18 @@ def atomic(site: Site) -> Step:
 
     def run(wave: Wave) -> None:
         addresses, given = address(wave), [gather(wave) for gather in gathers]
-        marked = [taint.any(axis=1) for _, taint in given if taint is not None]
+        tainted = [taint.any(axis=1) for _, taint in given if taint is not None]
         change = in_turn(combine, [data for data, _ in given])
-        lanes, taint = wave.active.ids, np.logical_or.reduce(marked) if marked else None
-        seen = wave.memory.update(space, lanes, wave.active.pick(addresses), count * dtype.size, change, taint, _ATOMIC)
+        lanes, taint = wave.active.ids, np.logical_or.reduce(tainted) if tainted else None
+        seen = wave.part(Memory).update(
+            space, lanes, wave.active.pick(addresses), count * dtype.size, change, taint, _ATOMIC
+        )
         if scatter:
             scatter(wave, *seen)
         if is_flag:
             wave.polled |= returns
-            wave.context.flags.exchange(wave, space, addresses, reads=returns, writes=True, releases=releases)
+            wave.context.flags.exchange(
+                wave.order, wave.active.ids, space, addresses, reads=returns, writes=True, releases=releases
+            )
 
     return Step(run, polls=is_flag and returns and space in ("global", "generic"))

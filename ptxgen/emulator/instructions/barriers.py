@@ -6,6 +6,7 @@ from ptxgen.dtypes import u32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import LAUNCHED_WARP
 from ptxgen.emulator.lanes import WARP, Lanes, grouped
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.ordering import Knowledge, merged
 from ptxgen.emulator.steps import Gate, Step
 from ptxgen.emulator.wave import Wave
@@ -116,7 +117,7 @@ class Barriers:
     def _release_blocks(self, lanes: Lanes) -> None:
         wave = self._wave
         wave.order.synchronize_blocks(lanes)
-        if lanes.count == wave.live.count and (races := wave.memory.addressing.shared.races):
+        if lanes.count == wave.live.count and (races := wave.part(Memory).addressing.shared.races):
             races.settle()
 
 

@@ -1,4 +1,4 @@
-"""Logic, shifts and bit fields. Where bits only move or are masked away, so do their taint."""
+"""Logic, shifts and bit fields. Where bits only move or are masked away, so does their taint."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,18 +6,18 @@ import numpy as np
 
 from ptxgen.dtypes import b32, u32
 from ptxgen.emulator.decoding import Site, instruction
-from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, REDUCTIONS, MarkRule, elementwise, smeared
+from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS, REDUCTIONS, TaintRule, elementwise, smeared
 from ptxgen.emulator.steps import Action
 from ptxgen.plan.arrays import Array
 
 _WORDS = ("u32", "s32", "u64", "s64")
 
 
-def _moving(function: Callable[..., Array], data: int) -> MarkRule:
+def _moving(function: Callable[..., Array], data: int) -> TaintRule:
     """For an instruction that rearranges its first `data` operands as the others direct."""
 
     def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
-        carried = (mark.view(value.dtype) for mark, value in zip(taint[:data], values, strict=False))
+        carried = (bits_taint.view(value.dtype) for bits_taint, value in zip(taint[:data], values, strict=False))
         moved = function(*carried, *values[data:]).view(taint[0].dtype)
         for control in taint[data:]:
             moved = moved | smeared(control, moved)
@@ -36,13 +36,13 @@ def logic(site: Site) -> Action:
         a, b = (value if site.name == "and" else ~value for value in values)  # a known 0 decides an and, a 1 an or
         return np.asarray((taint[0] | taint[1]) & (a | taint[0]) & (b | taint[1]))
 
-    return elementwise(site, REDUCTIONS[site.name], dtype, dtype, dtype, mark_rule=rule)
+    return elementwise(site, REDUCTIONS[site.name], dtype, dtype, dtype, taint_rule=rule)
 
 
 @instruction("not")
 def invert(site: Site) -> Action:
     dtype = site.dtype(("pred", *BITS))
-    return elementwise(site, np.invert, dtype, dtype, mark_rule=lambda _, taint: taint[0])
+    return elementwise(site, np.invert, dtype, dtype, taint_rule=lambda _, taint: taint[0])
 
 
 @instruction("cnot")
@@ -64,13 +64,13 @@ def look_up(site: Site) -> Action:
         return result
 
     def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
-        """A bit is marked if flipping marked inputs can change it."""
+        """A bit is tainted if flipping tainted inputs can change it."""
         actual, differing = apply(*values), np.zeros_like(values[0])
         for flips in range(1, 8):
             differing |= actual ^ apply(*(values[i] ^ taint[i] if flips >> i & 1 else values[i] for i in range(3)))
         return differing
 
-    return elementwise(site, apply, b32, b32, b32, b32, operands=operands, mark_rule=rule)
+    return elementwise(site, apply, b32, b32, b32, b32, operands=operands, taint_rule=rule)
 
 
 @instruction("shl", "shr")
@@ -82,7 +82,7 @@ def shift(site: Site) -> Action:
         # NumPy, like PTX, lets an amount of the width or more shift everything out.
         return np.asarray(operator(a, np.minimum(amount, dtype.bits).astype(a.dtype)))
 
-    return elementwise(site, shifted, dtype, dtype, u32, mark_rule=_moving(shifted, 1))
+    return elementwise(site, shifted, dtype, dtype, u32, taint_rule=_moving(shifted, 1))
 
 
 @instruction("shf")
@@ -94,7 +94,7 @@ def funnel_shift(site: Site) -> Action:
         both, count = high.astype(np.uint64) << 32 | low, amount & 31 if wraps else np.minimum(amount, 32)
         return np.asarray((both << count >> 32 if left else both >> count).astype(np.uint32))
 
-    return elementwise(site, shifted, b32, b32, b32, u32, mark_rule=_moving(shifted, 2))
+    return elementwise(site, shifted, b32, b32, b32, u32, taint_rule=_moving(shifted, 2))
 
 
 @instruction("prmt")
@@ -109,7 +109,7 @@ def permute(site: Site) -> Action:
             result |= np.where(selector & 8, (byte >> 7) * 0xFF, byte) << 8 * position
         return result
 
-    return elementwise(site, permuted, b32, b32, b32, b32, mark_rule=_moving(permuted, 2))
+    return elementwise(site, permuted, b32, b32, b32, b32, taint_rule=_moving(permuted, 2))
 
 
 def _low_bits(count: Array, like: Array) -> Array:
@@ -129,7 +129,7 @@ def extract(site: Site) -> Action:
         top = moved >> (np.clip(length, 1, dtype.bits) - 1).astype(a.dtype) & 1
         return np.asarray(moved & kept | -(top * (length > 0)) & ~kept)
 
-    return elementwise(site, field, dtype, dtype, u32, u32, mark_rule=_moving(field, 1))
+    return elementwise(site, field, dtype, dtype, u32, u32, taint_rule=_moving(field, 1))
 
 
 @instruction("bfi")
@@ -140,7 +140,7 @@ def insert(site: Site) -> Action:
         place = _low_bits(length & 0xFF, base) << (start & 0xFF)
         return np.asarray(base & ~place | field << (start & 0xFF) & place)
 
-    return elementwise(site, inserted, dtype, dtype, dtype, u32, u32, mark_rule=_moving(inserted, 2))
+    return elementwise(site, inserted, dtype, dtype, dtype, u32, u32, taint_rule=_moving(inserted, 2))
 
 
 @instruction("bmsk")
@@ -158,7 +158,7 @@ def extend(site: Site) -> Action:
         spare = (32 - (length & 31 if wraps else np.minimum(length, 32))).astype(a.dtype)
         return np.asarray(a << spare >> spare)
 
-    return elementwise(site, extended, dtype, dtype, u32, mark_rule=_moving(extended, 1))
+    return elementwise(site, extended, dtype, dtype, u32, taint_rule=_moving(extended, 1))
 
 
 def bit_length(a: Array) -> Array:
@@ -193,4 +193,4 @@ def reverse(site: Site) -> Action:
     def reversed_bits(a: Array) -> Array:
         return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
 
-    return elementwise(site, reversed_bits, dtype, dtype, mark_rule=_moving(reversed_bits, 1))
+    return elementwise(site, reversed_bits, dtype, dtype, taint_rule=_moving(reversed_bits, 1))

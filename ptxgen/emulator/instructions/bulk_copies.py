@@ -11,9 +11,10 @@ from ptxgen.emulator import tensor_maps
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.atomics import OPERATIONS, combining, in_turn
 from ptxgen.emulator.instructions.mbarriers import Mbarriers
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.ordering import merged
 from ptxgen.emulator.spaces import RANK_SHIFT
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.steps import Action
 from ptxgen.emulator.wave import Wave
 from ptxgen.errors import LaunchError
@@ -87,11 +88,11 @@ def _boxed(site: Site, tensor: ir.Operand, rank: int, stores: bool) -> Callable[
 
     def chunks(wave: Wave, lane: int) -> Chunks:
         start, lanes = address(wave)[lane : lane + 1], np.full(SIZE // CHUNK, lane)
-        wave.memory.addressing.check_alignment("generic", lanes, start, ALIGNMENT)
+        wave.part(Memory).addressing.check_alignment("generic", lanes, start, ALIGNMENT)
         pieces = start + np.arange(0, SIZE, CHUNK, dtype=start.dtype)
         try:
             tensor_map = tensor_maps.decode(
-                wave.memory.load("generic", lanes, pieces, CHUNK, CallOptions("read of a tensor map"))[0]
+                wave.part(Memory).load("generic", lanes, pieces, CHUNK, AccessKind("read of a tensor map"))[0]
             )
         except LaunchError as error:
             raise site.error(str(error)) from None
@@ -150,7 +151,7 @@ def _load(site: Site, to: str, source: str, rank: int | None) -> Action:
     name = "TMA load" if rank else "bulk copy"
 
     def run(wave: Wave) -> None:
-        barriers, memory, geometry = wave.part(Mbarriers), wave.memory, wave.geometry
+        barriers, memory, geometry = wave.part(Mbarriers), wave.part(Memory), wave.geometry
         for lane in wave.active.ids.tolist():
             chunks, start, signal = chunks_of(wave, lane), int(address(wave)[lane]), barrier_address(wave)
             one, lanes = np.array([lane]), np.full(len(chunks.near), lane)
@@ -165,12 +166,12 @@ def _load(site: Site, to: str, source: str, rank: int | None) -> Action:
                 moves = [each - (start >> RANK_SHIFT) << RANK_SHIFT for each in range(16) if receivers >> each & 1]
             for move in moves:
                 ((barrier, _),) = barriers.used_by(to, one, signal.astype(np.int64) + move, by_copy=True)
-                how, taint = CallOptions(name, Manner.PROXY, barrier.unit), None
+                access_kind, taint = AccessKind(name, Manner.PROXY, barrier.unit), None
                 if source == "global":
-                    data = memory.load_prefixes(lanes, chunks.far, CHUNK, chunks.valid, how)
+                    data = memory.load_prefixes(lanes, chunks.far, CHUNK, chunks.valid, access_kind)
                 else:
-                    data, taint = memory.load(source, lanes, chunks.far, CHUNK, how)
-                memory.store(to, lanes, chunks.in_shared(start + move), data, taint, how)
+                    data, taint = memory.load(source, lanes, chunks.far, CHUNK, access_kind)
+                memory.store(to, lanes, chunks.in_shared(start + move), data, taint, access_kind)
                 barriers.complete_copy(barrier, lane, data.size)
 
     return run
@@ -185,7 +186,7 @@ def _store(site: Site, rank: int | None) -> Action:
     own_type = site.dtype(DTYPES) if operation and not rank else None
 
     def run(wave: Wave) -> None:
-        groups, memory = wave.part(BulkGroups), wave.memory
+        groups, memory = wave.part(BulkGroups), wave.part(Memory)
         for lane in wave.active.ids.tolist():
             chunks, start = chunks_of(wave, lane), int(address(wave)[lane])
             memory.addressing.check_alignment(
@@ -193,9 +194,9 @@ def _store(site: Site, rank: int | None) -> Action:
             )
             inside = chunks.valid > 0  # hardware writes a chunk whole, even one that the tensor ends in
             lanes, far = np.full(inside.sum(), lane), chunks.far[inside]
-            reading = CallOptions(name, Manner.PROXY, groups.unit(lane, "source"))
+            reading = AccessKind(name, Manner.PROXY, groups.unit(lane, "source"))
             data, taint = memory.load("shared", lanes, chunks.in_shared(start)[inside], CHUNK, reading)
-            writing = CallOptions(name, Manner.STRONG if operation else Manner.PROXY, groups.unit(lane, "destination"))
+            writing = AccessKind(name, Manner.STRONG if operation else Manner.PROXY, groups.unit(lane, "destination"))
             if operation is None:
                 memory.store("global", lanes, far, data, taint, writing)
                 continue

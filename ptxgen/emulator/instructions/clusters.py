@@ -11,9 +11,10 @@ from ptxgen.emulator.instructions.elementwise import elementwise
 from ptxgen.emulator.instructions.mbarriers import Mbarriers
 from ptxgen.emulator.instructions.transfer import Gather
 from ptxgen.emulator.lanes import grouped
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.ordering import Knowledge, merged
 from ptxgen.emulator.spaces import RANK_SHIFT
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.steps import Action, Gate, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -108,9 +109,12 @@ def store_async(site: Site) -> Action:
         lanes, signals, destinations = wave.active.ids, barrier_address(wave), address(wave)
         for _, senders in grouped(lanes, wave.geometry.block_of[lanes]):
             for barrier, users in barriers.used_by(space, senders, signals, by_copy=True):
-                rows, how = np.searchsorted(lanes, users), CallOptions("asynchronous store", Manner.PROXY, barrier.unit)
+                rows, access_kind = (
+                    np.searchsorted(lanes, users),
+                    AccessKind("asynchronous store", Manner.PROXY, barrier.unit),
+                )
                 sent = None if taint is None else taint[rows]
-                wave.memory.store(space, users, destinations[users], data[rows], sent, how)
+                wave.part(Memory).store(space, users, destinations[users], data[rows], sent, access_kind)
                 barriers.complete_copy(barrier, users[0], data[rows].size)
 
     return run

@@ -121,7 +121,7 @@ def select(site: Site) -> Action:
     def rule(values: Sequence[Array], taint: Sequence[Array]) -> Array:
         return np.asarray(np.where(values[2], taint[0], taint[1]) | smeared(taint[2], taint[0]))
 
-    return elementwise(site, _either, dtype, dtype, dtype, pred, mark_rule=rule)
+    return elementwise(site, _either, dtype, dtype, dtype, pred, taint_rule=rule)
 
 
 @instruction("slct")

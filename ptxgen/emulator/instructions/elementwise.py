@@ -25,7 +25,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 # From the operands' values and their taint, the result's taint bit by bit.
-MarkRule = Callable[[Sequence[Array], Sequence[Array]], Array]
+TaintRule = Callable[[Sequence[Array], Sequence[Array]], Array]
 
 
 def elementwise(
@@ -34,9 +34,9 @@ def elementwise(
     result: DType,
     *sources: DType,
     operands: Sequence[ir.Operand] | None = None,
-    mark_rule: MarkRule | None = None,
+    taint_rule: TaintRule | None = None,
 ) -> Action:
-    """`function` gets and returns arrays of the types named. With no `mark_rule`, any mark spoils the whole result."""
+    """`function` gets and returns arrays of the types named. With no `taint_rule`, any taint covers the result."""
     first, *others = operands or site.operands(1 + len(sources))
     destination, storage = site.destination(first, result.bits), storage_of(result.bits)
     slots = [site.source(operand, dtype) for operand, dtype in zip(others, sources, strict=True)]
@@ -46,8 +46,8 @@ def elementwise(
         registers = wave.registers
         values = [registers[slot].view(kind) for slot, kind in typed]
         taint = wave.tainted(slots)
-        if taint is not None and mark_rule:
-            taint = mark_rule(values, [taint_or_zeros(wave, slot) for slot in slots]).view(storage)
+        if taint is not None and taint_rule:
+            taint = taint_rule(values, [taint_or_zeros(wave, slot) for slot in slots]).view(storage)
         wave.write(destination, function(*values).view(storage), taint)
 
     return run

@@ -6,7 +6,8 @@ from ptxgen.dtypes import DType
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.elementwise import BITS, INTEGERS
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
-from ptxgen.emulator.stamps import LOAD, STORE, CallOptions, Manner
+from ptxgen.emulator.memory import Memory
+from ptxgen.emulator.stamps import LOAD, STORE, AccessKind, Manner
 from ptxgen.emulator.steps import Action, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.ptx import ir
@@ -16,7 +17,7 @@ PREFETCH_SIZES = ("L2::64B", "L2::128B", "L2::256B")
 _TYPES = ("b8", "u8", "s8", *BITS, *INTEGERS, "f32", "f64")
 _SPACES = ("global", "shared", "shared::cluster", "local", "param", "generic")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
-_STRONG_LOAD, _STRONG_STORE = CallOptions("load", Manner.STRONG), CallOptions("store", Manner.STRONG)
+_STRONG_LOAD, _STRONG_STORE = AccessKind("load", Manner.STRONG), AccessKind("store", Manner.STRONG)
 
 
 def _shape(site: Site) -> tuple[DType, int]:
@@ -61,11 +62,13 @@ def load(site: Site) -> Action | Step:
 
     def run(wave: Wave) -> None:
         addresses = address(wave)
-        how = _STRONG_LOAD if strong else LOAD
-        scatter(wave, *wave.memory.load(space, wave.active.ids, wave.active.pick(addresses), width, how))
+        access_kind = _STRONG_LOAD if strong else LOAD
+        scatter(wave, *wave.part(Memory).load(space, wave.active.ids, wave.active.pick(addresses), width, access_kind))
         if strong:
             wave.polled = True
-            wave.context.flags.exchange(wave, space, addresses, reads=True, writes=False, releases=False)
+            wave.context.flags.exchange(
+                wave.order, wave.active.ids, space, addresses, reads=True, writes=False, releases=False
+            )
 
     return Step(run, polls=strong and space in ("global", "generic"))
 
@@ -83,15 +86,15 @@ def store(site: Site) -> Action:
     space, semantics = site.space(*_SPACES), _semantics(site, "release")
     dtype, count = _shape(site)
     destination, values = site.operands(2)
-    space, how = _space_of(site, space, destination), STORE if semantics == "weak" else _STRONG_STORE
+    space, access_kind = _space_of(site, space, destination), STORE if semantics == "weak" else _STRONG_STORE
     address, gather = site.address(destination, space), Gather(site, site.vector(values, count), dtype)
 
     def run(wave: Wave) -> None:
         addresses = address(wave)
-        wave.memory.store(space, wave.active.ids, wave.active.pick(addresses), *gather(wave), how)
+        wave.part(Memory).store(space, wave.active.ids, wave.active.pick(addresses), *gather(wave), access_kind)
         if semantics != "weak":
             wave.context.flags.exchange(
-                wave, space, addresses, reads=False, writes=True, releases=semantics == "release"
+                wave.order, wave.active.ids, space, addresses, reads=False, writes=True, releases=semantics == "release"
             )
 
     return run

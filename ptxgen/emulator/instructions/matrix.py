@@ -7,6 +7,7 @@ from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WHOLE_WARP
 from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.lanes import WARP
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -41,14 +42,14 @@ def transfer_matrices(site: Site) -> Step:
         return np.ascontiguousarray(_transposed(data) if transposes else data).view(np.uint8).reshape(-1, 16)
 
     def load(wave: Wave) -> None:
-        data, taint = wave.memory.load(space, *pointers(wave), 16)
-        marked = None if taint is None else by_register(taint)
+        data, taint = wave.part(Memory).load(space, *pointers(wave), 16)
+        tainted = None if taint is None else by_register(taint)
         for index, values in enumerate(by_register(data)):
-            wave.write(slots[index], wave.spread(values), None if marked is None else wave.spread(marked[index]))
+            wave.write(slots[index], wave.spread(values), None if tainted is None else wave.spread(tainted[index]))
 
     def store(wave: Wave) -> None:
         taint = None if wave.tainted(slots) is None else by_row(wave, [taint_or_zeros(wave, slot) for slot in slots])
-        wave.memory.store(space, *pointers(wave), by_row(wave, [wave.registers[slot] for slot in slots]), taint)
+        wave.part(Memory).store(space, *pointers(wave), by_row(wave, [wave.registers[slot] for slot in slots]), taint)
 
     return Step(load if loads else store, WHOLE_WARP)
 

@@ -9,17 +9,18 @@ from ptxgen.dtypes import u32, u64
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.lanes import grouped
 from ptxgen.emulator.lifetimes import Lifetimes
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.ordering import Knowledge, Plane, merged
 from ptxgen.emulator.races import Access
 from ptxgen.emulator.spaces import WINDOWS
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.steps import Action, Gate, Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
 from ptxgen.plan.device import Kind
 
 _MOST = 2**20 - 1  # of arrivals, and of bytes either way
-_INIT, _USE = CallOptions("mbarrier.init"), CallOptions("use of the mbarrier", Manner.STRONG)
+_INIT, _USE = AccessKind("mbarrier.init"), AccessKind("use of the mbarrier", Manner.STRONG)
 
 
 @dataclass
@@ -39,8 +40,9 @@ class Mbarrier:
 class Mbarriers:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
-        assert wave.memory.addressing.shared.races
-        self._races = wave.memory.addressing.shared.races
+        races = wave.part(Memory).addressing.shared.races
+        assert races
+        self._races = races
         self._barriers: dict[int, Mbarrier] = {}
 
     def initialize(self, space: str, addresses: Array, counts: Array) -> None:
@@ -56,17 +58,17 @@ class Mbarriers:
     def invalidate(self, space: str, addresses: Array) -> None:
         for barrier, lanes in list(self.used_by(space, self._wave.active.ids, addresses, logged=False)):
             key = barrier.block << 32 | barrier.offset
-            self._overwrite(space, lanes[:1], addresses, key, CallOptions("mbarrier.inval"))
+            self._overwrite(space, lanes[:1], addresses, key, AccessKind("mbarrier.inval"))
             del self._barriers[key]
 
-    def _overwrite(self, space: str, lane: Array, addresses: Array, key: int, how: CallOptions) -> int:
+    def _overwrite(self, space: str, lane: Array, addresses: Array, key: int, access_kind: AccessKind) -> int:
         """Its eight bytes are memory like any other, which each use reads. Returns the write's stamp."""
         data = np.zeros((1, 8), np.uint8)
-        self._wave.memory.store(space, lane, addresses[lane], data, ~data, how)
+        self._wave.part(Memory).store(space, lane, addresses[lane], data, ~data, access_kind)
         return self._races.last_writer(self._index(*divmod(key, 1 << 32)))
 
     def _index(self, block: int, offset: int) -> int:
-        return int(self._wave.memory.addressing.shared_index(np.array(block), np.array(offset)))
+        return int(self._wave.part(Memory).addressing.shared_index(np.array(block), np.array(offset)))
 
     def _check_intact(self, barrier: Mbarrier, lane: int) -> None:
         index = self._index(barrier.block, barrier.offset)
@@ -131,7 +133,7 @@ class Mbarriers:
         self.update(barrier, lane, 0, -size, order.work_of(barrier.unit, lane, order.clock.now))
 
     def _keys(self, space: str, lanes: Array, addresses: Array) -> Iterator[tuple[int, Array]]:
-        addressing, own = self._wave.memory.addressing, addresses[lanes].astype(np.int64)
+        addressing, own = self._wave.part(Memory).addressing, addresses[lanes].astype(np.int64)
         if space == "generic":
             space, own = "shared::cluster", own - WINDOWS["shared"]
         addressing.check_alignment(space, lanes, own, 8)

@@ -9,7 +9,13 @@ from ptxgen.dtypes import b32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WHOLE_WARP
 from ptxgen.emulator.instructions.elementwise import taint_or_zeros
-from ptxgen.emulator.instructions.tensor_core import ELEMENT_SIZES, Sums, can_multiply, element_values, fragment_words
+from ptxgen.emulator.instructions.tensor_core import (
+    ELEMENT_SIZES,
+    Accumulators,
+    can_multiply,
+    element_values,
+    fragment_words,
+)
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -31,7 +37,9 @@ class _Operands:
         return kept[1]
 
 
-def warp_product(m: int, n: int, a: Sequence[int], a_kind: str, b: Sequence[int], b_kind: str, sums: Sums) -> Step:
+def warp_product(
+    m: int, n: int, a: Sequence[int], a_kind: str, b: Sequence[int], b_kind: str, accumulators: Accumulators
+) -> Step:
     a_slots, b_slots = tuple(a), tuple(b)
 
     def run(wave: Wave) -> None:
@@ -46,7 +54,7 @@ def warp_product(m: int, n: int, a: Sequence[int], a_kind: str, b: Sequence[int]
                 for slots, extent in ((a_slots, m), (b_slots, n))
             )
             spoiled = rows[:, :, None] | columns[:, None, :]
-        sums.add(wave, pieces[0] if n == 8 else np.concatenate(pieces, axis=2), spoiled)
+        accumulators.add(wave, pieces[0] if n == 8 else np.concatenate(pieces, axis=2), spoiled)
 
     return Step(run, WHOLE_WARP)
 
@@ -65,4 +73,4 @@ def multiply(site: Site) -> Step:
     d, a, b, c = site.operands(4)
     a_slots = [site.source(each, b32) for each in site.vector(a, m // 8 * int(words))]
     b_slots = [site.source(each, b32) for each in site.vector(b, int(words))]
-    return warp_product(m, 8, a_slots, a_kind, b_slots, b_kind, Sums(site, sum_kind, d, c, m // 8, saturates))
+    return warp_product(m, 8, a_slots, a_kind, b_slots, b_kind, Accumulators(site, sum_kind, d, c, m // 8, saturates))

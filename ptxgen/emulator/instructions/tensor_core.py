@@ -1,7 +1,7 @@
 """What `mma`, `wmma` and `wgmma` share: fragments, exact products, and a sum that is truncated, not rounded.
 
 Fragments are made of blocks of 8 rows, taken down a tile first and then across. Lane `4g + q` holds row `g` of each:
-of an operand, the `q`-th of four words along k; of the sums, columns `2q` and `2q + 1` of eight.
+of an operand, the `q`-th of four words along k; of the accumulators, columns `2q` and `2q + 1` of eight.
 
 Hardware also drops low bits of the addends as it aligns them, so its last bits may differ. Truncating here gives the
 same bias, which is what dominates the error of a long sum.
@@ -27,8 +27,8 @@ _SUM_TYPES = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
 _BEYOND_F32 = (1 << 29) - 1  # the bits of a float64's significand that an f32 lacks
 
 
-def can_multiply(sums: str, a: str, b: str) -> bool:
-    return any({a, b} <= operands and sums in results for operands, results in _FAMILIES)
+def can_multiply(accumulators: str, a: str, b: str) -> bool:
+    return any({a, b} <= operands and accumulators in results for operands, results in _FAMILIES)
 
 
 @cache
@@ -52,7 +52,7 @@ def fragment_words(registers: Sequence[Array], rows: int) -> Array:
     return np.array(registers).reshape(across, down, -1, 8, 4).transpose(2, 1, 3, 0, 4).reshape(-1, rows, 4 * across)
 
 
-class Sums:
+class Accumulators:
     """An instruction's accumulators, which fill `blocks` blocks of 8 by 8. f16 ones are two to a register."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Sums:
         self._type, self._saturates = np.dtype(_SUM_TYPES[kind]), saturates
 
     def add(self, wave: Wave, products: Array, spoiled: Array | None, keep: Array | None = None) -> None:
-        """Add float64 [warp, row, column] products to the sums, or to zero in the lanes where `keep` is false."""
+        """Add float64 [warp, row, column] products to the accumulators, or to zero in lanes where `keep` is false."""
         wave.note_effect(wave.active.ids)
         before = np.array([wave.registers[slot] for slot in self._sources])
         taint = (
@@ -81,8 +81,8 @@ class Sums:
         arranged = self._by_register(products)
         total.reshape(arranged.shape)[...] += arranged
         for index, values in enumerate(self._rounded(total).view(np.uint32)):
-            marked = taint[index] if taint is not None and wave.active.pick(taint[index]).any() else None
-            wave.write(self.results[index], values, marked)
+            tainted = taint[index] if taint is not None and wave.active.pick(taint[index]).any() else None
+            wave.write(self.results[index], values, tainted)
 
     def _by_register(self, tile: Array) -> Array:
         """With its axes in the order of registers, lanes and a register's halves."""

@@ -7,6 +7,7 @@ from ptxgen.emulator.instructions.convergence import WHOLE_WARP
 from ptxgen.emulator.instructions.loads import SCOPES
 from ptxgen.emulator.instructions.transfer import Gather
 from ptxgen.emulator.lanes import WARP
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.steps import Action, Step
 from ptxgen.emulator.tensor_maps import LAYOUT
 from ptxgen.emulator.wave import Wave
@@ -25,7 +26,7 @@ def replace_field(site: Site) -> Action:
     if not 0 <= index < MAX_RANK:
         raise site.error(f"a tensor map has no dimension {index}")
     address, gather, start = site.address(target, space), Gather(site, [value], dtype), offset + index * dtype.size
-    return lambda wave: wave.memory.store(
+    return lambda wave: wave.part(Memory).store(
         space, wave.active.ids, wave.active.pick(address(wave)) + start, *gather(wave)
     )
 
@@ -44,8 +45,8 @@ def publish(site: Site) -> Step:
         # The warp copies it together, a word to each lane.
         lanes = wave.active.ids
         wave.order.synchronize(lanes, lanes // WARP)
-        data = wave.memory.load("shared", lanes, origin(wave)[lanes].astype(np.int64) + lanes % WARP * 4, 4)
-        wave.memory.store("global", lanes, to(wave)[lanes].astype(np.int64) + lanes % WARP * 4, *data)
+        data = wave.part(Memory).load("shared", lanes, origin(wave)[lanes].astype(np.int64) + lanes % WARP * 4, 4)
+        wave.part(Memory).store("global", lanes, to(wave)[lanes].astype(np.int64) + lanes % WARP * 4, *data)
         wave.order.synchronize(lanes, lanes // WARP)
 
     return Step(run, WHOLE_WARP)

@@ -42,7 +42,7 @@ class Scatter:
 
     def __call__(self, wave: Wave, data: Array, taint: Array | None) -> None:
         values = wave.spread(data.view(self._element))
-        marked = None if taint is None else wave.spread(taint.view(self._element))
+        tainted = None if taint is None else wave.spread(taint.view(self._element))
         for index, (slot, storage) in enumerate(self._slots):
-            own = marked[:, index].astype(storage) if marked is not None and marked[:, index].any() else None
+            own = tainted[:, index].astype(storage) if tainted is not None and tainted[:, index].any() else None
             wave.write(slot, values[:, index].astype(storage), own)

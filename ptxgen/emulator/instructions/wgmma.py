@@ -11,10 +11,17 @@ from ptxgen.dtypes import b32, u64
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WARPGROUP_GATE
 from ptxgen.emulator.instructions.elementwise import taint_or_zeros
-from ptxgen.emulator.instructions.tensor_core import ELEMENT_SIZES, Sums, can_multiply, element_values, fragment_words
+from ptxgen.emulator.instructions.tensor_core import (
+    ELEMENT_SIZES,
+    Accumulators,
+    can_multiply,
+    element_values,
+    fragment_words,
+)
 from ptxgen.emulator.instructions.wgmma_registers import MULTIPLY, WgmmaRegisters
 from ptxgen.emulator.lanes import WARP, WARPGROUP
-from ptxgen.emulator.stamps import CallOptions, Manner
+from ptxgen.emulator.memory import Memory
+from ptxgen.emulator.stamps import AccessKind, Manner
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.tensor_maps import swizzled
 from ptxgen.emulator.wave import Wave
@@ -67,7 +74,7 @@ class Warpgroups:
                 wave.order.acquire(lanes, wave.order.work_of(self.unit(lanes), lanes[0], finished[-1]))
 
     def read(self, lanes: Array, slot: int, extent: int, transposed: bool, is_a: bool) -> tuple[Array, Array | None]:
-        """An operand in shared memory as [row, 32 bytes of k], and which rows bear a mark."""
+        """An operand in shared memory as [row, 32 bytes of k], and which rows are tainted."""
         wave, descriptors = self._wave, self._wave.decisive(slot, "a matrix descriptor")[lanes]
         if is_a and descriptors.min() != descriptors.max():  # each warp reads its own rows, by its own descriptor
             tables = [_chunk_addresses(int(each), extent, transposed) for each in descriptors[::WARP]]
@@ -78,12 +85,14 @@ class Warpgroups:
             wave.halt("divergence", lanes[0], "gives wgmma a descriptor of B that differs within its warpgroup")
         else:
             addresses = _chunk_addresses(int(descriptors[0]), extent, transposed)
-        how, leaders = CallOptions("wgmma", Manner.PROXY, self.unit(lanes)), lanes[::WARP]
+        access_kind, leaders = AccessKind("wgmma", Manner.PROXY, self.unit(lanes)), lanes[::WARP]
         if is_a:
             owners = np.tile(leaders.repeat(2), 16) if transposed else leaders.repeat(32)
-            data, taint = wave.memory.load("shared", owners, addresses.ravel(), 16, how)
+            data, taint = wave.part(Memory).load("shared", owners, addresses.ravel(), 16, access_kind)
         for leader in () if is_a else wave.order.distinct(leaders):  # every warp reads all of B
-            data, taint = wave.memory.load("shared", np.full(addresses.size, leader), addresses.ravel(), 16, how)
+            data, taint = wave.part(Memory).load(
+                "shared", np.full(addresses.size, leader), addresses.ravel(), 16, access_kind
+            )
 
         def by_row(chunks: Array) -> Array:
             if transposed:
@@ -112,15 +121,15 @@ def multiply(site: Site) -> Step:
     if not (set(options[:scales]) <= {1, -1} and set(options[scales:]) <= {0, 1}):
         raise site.error("scales are 1 or -1, and transposes 0 or 1")
     sign, (a_transposed, b_transposed) = math.prod(options[:scales]), map(bool, [0, 0, *options[scales:]][-2:])
-    sums = Sums(site, sum_kind, d, d, blocks=columns // 4, saturates=saturates)
+    accumulators = Accumulators(site, sum_kind, d, d, blocks=columns // 4, saturates=saturates)
     a_slots = [site.source(each, b32) for each in site.vector(a, 4)] if in_registers else [site.source(a, u64)]
     b_slot, (keep_slot, negated) = site.source(b, u64), site.predicate(keep)
     fragment = a_slots * in_registers
-    site.lent = [*sums.results, *fragment]
+    site.lent = [*accumulators.results, *fragment]
 
     def run(wave: Wave) -> None:
         groups = wave.part(Warpgroups)
-        wave.part(WgmmaRegisters).begin(sums.results, fragment)
+        wave.part(WgmmaRegisters).begin(accumulators.results, fragment)
         products = np.zeros((wave.geometry.size // WARP, 16, columns))
         spoiled = None
         if in_registers:
@@ -143,7 +152,7 @@ def multiply(site: Site) -> Step:
                 spoiled = np.zeros(products.shape, bool) if spoiled is None else spoiled
                 spoiled[warps] |= False if left_taint is None else left_taint.reshape(4, 16, 1)
                 spoiled[warps] |= False if right_taint is None else right_taint
-        sums.add(wave, products, spoiled, keep=wave.decisive(keep_slot, "whether to accumulate") ^ negated)
+        accumulators.add(wave, products, spoiled, keep=wave.decisive(keep_slot, "whether to accumulate") ^ negated)
 
     return Step(run, WARPGROUP_GATE)
 

@@ -1,8 +1,8 @@
 """The registers that `wgmma` uses while it runs, and the fences and waits that they need.
 
 Compilers copy accumulators between virtual registers even while they are in flight, and ptxas merges the copies. So a
-plain move hands the busy state on, and is no access. Triton also unpacks f16 sums early, at the cost of a wait that
-ptxas adds: only strict mode counts that as an access.
+plain move hands the busy state on, and is no access. Triton also unpacks f16 results early, at the cost of a wait
+that ptxas adds: only strict mode counts that as an access.
 """
 
 from collections.abc import Sequence
@@ -37,17 +37,17 @@ class WgmmaRegisters:
     def fence(self) -> None:
         self._fences = self._fences + self._wave.active.mask
 
-    def begin(self, sums: Sequence[int], fragment: Sequence[int]) -> None:
+    def begin(self, accumulators: Sequence[int], fragment: Sequence[int]) -> None:
         wave, mask = self._wave, self._wave.active.mask
         # Compilers sink arithmetic below the fence and ptxas repairs that, so only strict mode follows each register.
-        watched = (*sums, *fragment) if wave.context.strict else ()
+        watched = (*accumulators, *fragment) if wave.context.strict else ()
         stale = {id(each): each for slot in watched if (each := self._touched.get(slot)) is not None}
         unfenced = mask & np.logical_or.reduce([self._fences == 0, *(each == self._fences for each in stale.values())])
         if unfenced.any():
             message = "starts a wgmma that races with the last use of its registers: no wgmma.fence lies between them"
             wave.report("race", int(np.argmax(unfenced)), message)
         self._check(fragment, (), "starts a wgmma from")
-        for slots, written in ((sums, True), (fragment, False)):
+        for slots, written in ((accumulators, True), (fragment, False)):
             self._assign(slots, _Use(self.committed, wave.line, written))
 
     def touch(self, reads: Sequence[int], writes: Sequence[int], site: Site) -> None:

@@ -9,9 +9,10 @@ from ptxgen.dtypes import b32, u32
 from ptxgen.emulator.decoding import Site, instruction
 from ptxgen.emulator.instructions.convergence import WHOLE_WARP
 from ptxgen.emulator.instructions.mma import warp_product
-from ptxgen.emulator.instructions.tensor_core import ELEMENT_SIZES, Sums, can_multiply
+from ptxgen.emulator.instructions.tensor_core import ELEMENT_SIZES, Accumulators, can_multiply
 from ptxgen.emulator.instructions.transfer import Gather, Scatter
 from ptxgen.emulator.lanes import WARP
+from ptxgen.emulator.memory import Memory
 from ptxgen.emulator.steps import Step
 from ptxgen.emulator.wave import Wave
 from ptxgen.plan.arrays import Array
@@ -23,7 +24,7 @@ _F16_OPERAND_WORDS = 8  # whatever the shape: the ISA repeats elements to fill t
 
 @dataclass(frozen=True)
 class _Fragment:
-    """An operand's `outer` rows of a or columns of b by `inner` of k; or the sums' rows by their columns."""
+    """An operand's `outer` rows of a or columns of b by `inner` of k; or the accumulator's rows by its columns."""
 
     outer: int
     inner: int
@@ -76,7 +77,7 @@ def transfer(site: Site) -> Step:
     scatter, gather = (Scatter(site, registers, b32), None) if loads else (None, Gather(site, registers, b32))
 
     def run(wave: Wave) -> None:
-        lanes, addressing = wave.active.ids, wave.memory.addressing
+        lanes, addressing = wave.active.ids, wave.part(Memory).addressing
         starts, strides = (
             address(wave)[lanes].astype(np.int64),
             wave.decisive(stride, "a stride")[lanes].astype(np.int64),
@@ -96,19 +97,19 @@ def transfer(site: Site) -> Step:
         turns, width = slow.shape[1] if wave.context.traffic else 1, together * fragment.size
         owners, places = lanes.repeat(slow.shape[1] // turns), [each.ravel() for each in np.hsplit(addresses, turns)]
         if scatter:
-            loaded = [wave.memory.load(space, owners, place, width) for place in places]
+            loaded = [wave.part(Memory).load(space, owners, place, width) for place in places]
 
             def joined(parts: list[Array]) -> Array:
                 return np.tile(np.hstack([part.reshape(len(lanes), -1) for part in parts]), words // fragment.words)
 
-            marked = [np.zeros_like(data) if taint is None else taint for data, taint in loaded]
+            tainted = [np.zeros_like(data) if taint is None else taint for data, taint in loaded]
             spoiled = any(taint is not None for _, taint in loaded)
-            scatter(wave, joined([data for data, _ in loaded]), joined(marked) if spoiled else None)
+            scatter(wave, joined([data for data, _ in loaded]), joined(tainted) if spoiled else None)
         elif gather:
             data, taint = gather(wave)
             for turn, place in enumerate(places):
                 own = None if taint is None else np.hsplit(taint, turns)[turn].reshape(-1, width)
-                wave.memory.store(space, owners, place, np.hsplit(data, turns)[turn].reshape(-1, width), own)
+                wave.part(Memory).store(space, owners, place, np.hsplit(data, turns)[turn].reshape(-1, width), own)
 
     return Step(run, WHOLE_WARP)
 
@@ -129,5 +130,5 @@ def multiply(site: Site) -> Step:
         fragment, words = _operand(site, outer, k, kind)
         slots.append([site.source(each, b32) for each in site.vector(operand, words)[: fragment.words]])
     return warp_product(
-        m, n, slots[0], kinds[1], slots[1], kinds[2], Sums(site, kinds[0], d, c, m * n // 64, saturates)
+        m, n, slots[0], kinds[1], slots[1], kinds[2], Accumulators(site, kinds[0], d, c, m * n // 64, saturates)
     )
