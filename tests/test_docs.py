@@ -13,6 +13,8 @@ from ptxgen.cli import COMMANDS, app
 from ptxgen.spec import Spec, load_spec
 from tests.support import PAGES, ROOT, examples, ptxgen, write_spec
 
+TUTORIAL = re.findall(r"(?s)```(?:python|console)\n(.*?)```", (ROOT / "docs" / "custom-ops.md").read_text())
+
 
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):
@@ -30,10 +32,20 @@ def commands(text):
 
 @pytest.mark.parametrize("block", examples("python", having="assert", lacking="import torch"))
 def test_python_examples(elsewhere, block):
-    if "__main__" in block:
+    if "import row_sums" in block:
+        write_spec(elsewhere, TUTORIAL[0], "row_sums.py")
+    if "__main__" in block or "import row_sums" in block:
         subprocess.run([sys.executable, write_spec(elsewhere, block, "example.py")], check=True)
     else:
         exec(block, {})
+
+
+def test_the_tutorial_of_ones_own_op(elsewhere):
+    plugin, session, _ = TUTORIAL
+    write_spec(elsewhere, plugin, "row_sums.py")
+    for command in commands(session):
+        subprocess.run([sys.executable, "-m", "ptxgen", *command], check=True)
+    assert "a stored winner" in (elsewhere / "c" / "row_sums.c").read_text()
 
 
 @pytest.mark.parametrize("block", examples("yaml", having="op: "))

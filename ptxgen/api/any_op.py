@@ -11,7 +11,7 @@ from typing import Any
 from ptxgen.api.dispatch import run
 from ptxgen.api.options import CallOptions
 from ptxgen.api.problem import Operation, Problem, Staging
-from ptxgen.api.torch_op import TorchOp, call_options, needs_torch_op
+from ptxgen.api.torch_op import TorchOp, needs_torch_op, parsed_options
 from ptxgen.common.documents import DocumentError
 from ptxgen.dtypes import DType
 from ptxgen.errors import InputError
@@ -28,31 +28,31 @@ def call(op: str, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
 
     A keyword is one of the op's keys in a spec, or one of those that every call takes, such as `kernel`.
     """
-    how: Any = {key: keywords.pop(key) for key in tuple(keywords) if key in CallOptions.__annotations__}
+    call_options: Any = {key: keywords.pop(key) for key in tuple(keywords) if key in CallOptions.__annotations__}
     if arrays and len(arrays) <= _MOST_TENSORS and needs_torch_op((*arrays, out)):
         from ptxgen.api import torch_ops
 
         padded = (*arrays, *[None] * (_MOST_TENSORS - len(arrays)), out)
-        return torch_ops.call("call", padded, (op, torch_ops.as_text(keywords)), None, how)
-    return _run(op, arrays, out, json.dumps(keywords, default=_plain) if keywords else "{}", how)
+        return torch_ops.call("call", padded, (op, torch_ops.as_text(keywords)), None, call_options)
+    return _run(op, arrays, out, json.dumps(keywords, default=_plain) if keywords else "{}", call_options)
 
 
 def _plain(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else str(value)  # NumPy's numbers, and dtypes
 
 
-def _run(name: str, arrays: Sequence[Any], out: Any, keys: str, how: CallOptions) -> Any:
+def _run(name: str, arrays: Sequence[Any], out: Any, keys: str, call_options: CallOptions) -> Any:
     operation = _operation(definition_of(name), keys)
     if len(arrays) != len(inputs := operation.names[:-1]):
         raise InputError(f"{name} takes {len(inputs)} arrays ({', '.join(inputs)}), not {len(arrays)}")
-    return run(operation, (*arrays, out), (), (), how)
+    return run(operation, (*arrays, out), (), (), call_options)
 
 
 @cache
 def _operation(definition: OpDef, keys: str) -> Operation:
     variants = _variants(definition, keys)
     names = tuple(tensor.name for tensor in _split(variants[0])[0])
-    return Operation((*names, "out"), partial(_pose, variants), required=len(names))
+    return Operation((*names, "out"), partial(_to_problem, variants), required=len(names))
 
 
 @cache
@@ -115,7 +115,7 @@ def _by_axis(tensor: Tensor, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     return [shape[: extra + 1], *((size,) for size in shape[extra + 1 :])] if shape else []
 
 
-def _pose(variants: Sequence[Op], staging: Staging, *views: Any) -> Problem:
+def _to_problem(variants: Sequence[Op], staging: Staging, *views: Any) -> Problem:
     *given, out = views
     op, shape, result_shape = _inferred(variants, [(view.shape, view.dtype.array_name) for view in given])
     inputs, output = _split(op)
@@ -129,8 +129,8 @@ def _pose(variants: Sequence[Op], staging: Staging, *views: Any) -> Problem:
 
 
 def _work(*arguments: Any) -> Any:
-    *arrays, out, name, keys, _, how = arguments
-    return _run(name, [each for each in arrays if each is not None], out, keys, call_options(how))
+    *arrays, out, name, keys, _, call_options = arguments
+    return _run(name, [each for each in arrays if each is not None], out, keys, parsed_options(call_options))
 
 
 def _like(*arguments: Any) -> Any:

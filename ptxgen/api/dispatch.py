@@ -19,19 +19,26 @@ _preparing = threading.Lock()
 
 
 def run(
-    operation: Operation, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[float], how: CallOptions
+    operation: Operation,
+    arrays: Sequence[Any],
+    options: tuple[Any, ...],
+    scalars: Sequence[float],
+    call_options: CallOptions,
 ) -> Any:
     """`arrays` are in the order of the operation's names, with None for those that are absent."""
     for index in range(operation.required):
         if arrays[index] is None:
             raise InputError(f"{operation.names[index]} must be an array, not None")
     library = library_of(tuple(map(type, arrays)))
-    stream = None if (given := how.pop("stream", None)) is None else stream_handle(given)
+    stream = None if (given := call_options.pop("stream", None)) is None else stream_handle(given)
     if type(library) is Exchange:
         return library.run(
-            operation.names, arrays, stream, lambda lent: _run(operation, library, lent, options, scalars, None, how)
+            operation.names,
+            arrays,
+            stream,
+            lambda lent: _run(operation, library, lent, options, scalars, None, call_options),
         )
-    return _run(operation, library, arrays, options, scalars, stream, how)
+    return _run(operation, library, arrays, options, scalars, stream, call_options)
 
 
 def _run(
@@ -41,9 +48,9 @@ def _run(
     options: tuple[Any, ...],
     scalars: Sequence[float],
     stream: int | None,
-    how: CallOptions,
+    call_options: CallOptions,
 ) -> Any:
-    facts: list[Hashable] = [operation, library, options, repr(how) if how else None]
+    facts: list[Hashable] = [operation, library, options, repr(call_options) if call_options else None]
     addresses = library.survey(arrays, facts)
     try:
         repeat = _repeats[tuple(facts)]
@@ -51,7 +58,7 @@ def _run(
         repeat = None
     if repeat is None:
         with _preparing:
-            repeat = prepare(operation, library, facts[-len(arrays) :], options, how)
+            repeat = prepare(operation, library, facts[-len(arrays) :], options, call_options)
             if len(_repeats) >= _MOST_SIGNATURES:
                 del _repeats[next(iter(_repeats))]
             _repeats[tuple(facts)] = repeat

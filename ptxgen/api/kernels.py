@@ -36,21 +36,21 @@ class Kernel:
 
 
 def pick(
-    poses: Sequence[Problem], settings: Any, targets: Sequence[Target], results: Path | None, gpu: str | None
+    forms: Sequence[Problem], settings: Any, targets: Sequence[Target], results: Path | None, gpu: str | None
 ) -> tuple[Problem, Candidate]:
-    """The first of `poses` that has a stored winner, or else the very first with the cost model's choice.
+    """The first of `forms` that has a stored winner, or else the very first with the cost model's choice.
 
     That is for the first of `targets`, and a winner may be for any.
     """
-    blank = _blank_spec(poses[0].op.name, settings)
+    blank = _blank_spec(forms[0].op.name, settings)
     if results:
-        for target, problem in product(targets, poses):
+        for target, problem in product(targets, forms):
             if winner := stored_winner(replace(blank, op=problem.op, shapes=(problem.shape,)), results, target, gpu):
                 say_once(winner.reason)
                 return problem, winner.candidate
         say_once(f"{results} has no winner for some of the calls, so the cost model chose their kernels")
     fixed = json.dumps(blank.kernel, sort_keys=True)
-    return poses[0], _model_choice(poses[0].op, poses[0].shape.bucketed(), targets[0], fixed)
+    return forms[0], _model_choice(forms[0].op, forms[0].shape.bucketed(), targets[0], fixed)
 
 
 def _blank_spec(op: str, settings: Any) -> Spec:

@@ -31,20 +31,22 @@ class Setting:
     fell_back: bool  # to the emulator, which was not asked for
 
 
-def setting_of(how: Mapping[str, Any], device: int) -> Setting:
+def setting_of(call_options: Mapping[str, Any], device: int) -> Setting:
     """For arrays on `device`."""
-    for key, value in how.items():
+    for key, value in call_options.items():
         if key not in CallOptions.__annotations__:
             raise InputError(f"unknown keyword {key!r}; {suggest(key, CallOptions.__annotations__)}")
         if key == "results" and not isinstance(value, str | os.PathLike | None):
             raise InputError(f"results must be the path of a folder, not {value!r}")
-    target = None if how.get("target") is None else get_target(str(how["target"]))
-    results = how.get("results") or os.environ.get("PTXGEN_RESULTS")
-    kind, ordinal = parse_device("auto" if how.get("device") is None else str(how["device"]))
+    target = None if call_options.get("target") is None else get_target(str(call_options["target"]))
+    results = call_options.get("results") or os.environ.get("PTXGEN_RESULTS")
+    kind, ordinal = parse_device("auto" if call_options.get("device") is None else str(call_options["device"]))
     if device != HOST and (kind == "emulator" or ordinal not in (None, device)):
-        raise InputError(f"the arrays are on cuda:{device}, so device cannot be {how['device']!r}")
+        raise InputError(f"the arrays are on cuda:{device}, so device cannot be {call_options['device']!r}")
     gpu = None if kind == "emulator" else _gpu(ordinal or max(device, 0), target, kind == "cuda" or device != HOST)
-    return Setting(how.get("kernel"), target, Path(results) if results else None, gpu, not gpu and kind == "auto")
+    return Setting(
+        call_options.get("kernel"), target, Path(results) if results else None, gpu, not gpu and kind == "auto"
+    )
 
 
 def _gpu(ordinal: int, target: Target | None, insist: bool) -> BorrowedContext | None:

@@ -26,16 +26,20 @@ _LONGEST_FALLBACK = 120  # nominal seconds on an emulator that nobody asked for
 
 
 def prepare(
-    operation: Operation, library: Library, facts: Sequence[Any], options: Sequence[Any], how: Mapping[str, Any]
+    operation: Operation,
+    library: Library,
+    facts: Sequence[Any],
+    options: Sequence[Any],
+    call_options: Mapping[str, Any],
 ) -> Repeat:
     arrays = {name: library.describe(each) if each else None for name, each in zip(operation.names, facts, strict=True)}
     device = _device({name: each for name, each in arrays.items() if each})
     views = [_view(name, each, slot, device) if each else None for slot, (name, each) in enumerate(arrays.items())]
-    setting = setting_of(how, device)
+    setting = setting_of(call_options, device)
 
     def job(aliased: bool = False) -> tuple[Work, list[Step]]:
-        poses = (operation.pose, *(operation.other_poses if setting.results else ()))
-        return _job([pose(Staging(len(views) - 1, aliased), *views, *options) for pose in poses], setting)
+        forms = (operation.to_problem, *(operation.alternatives if setting.results else ()))
+        return _job([to_problem(Staging(len(views) - 1, aliased), *views, *options) for to_problem in forms], setting)
 
     if device == HOST:
         return HostCall(library, list(arrays.values()), views, *job(), operation.scalars, setting.gpu)
@@ -43,16 +47,16 @@ def prepare(
     return GpuCall(library, views, job, operation.scalars, setting.gpu)
 
 
-def _job(poses: Sequence[Work], setting: Setting) -> tuple[Work, list[Step]]:
-    if not poses[0].result.size:
-        return poses[0], []
+def _job(forms: Sequence[Work], setting: Setting) -> tuple[Work, list[Step]]:
+    if not forms[0].result.size:
+        return forms[0], []
     gpu = setting.gpu and setting.gpu.device
     chosen = setting.target or (target_for(gpu.capability) if gpu else None)
-    if isinstance(first := poses[0], Elementwise):
+    if isinstance(first := forms[0], Elementwise):
         return first, elementwise_steps(first, chosen or DEFAULT_TARGET)
     target = chosen or first.op.default_target
     targets = [target, *(_alike(gpu.capability) if gpu and not setting.target else ())]
-    problems = [each for each in poses if isinstance(each, Problem)]
+    problems = [each for each in forms if isinstance(each, Problem)]
     problem, candidate = pick(problems, setting.kernel, targets, setting.results, gpu.name if gpu else None)
     seconds = emulated_seconds(candidate, problem.shape) if setting.fell_back else 0
     if seconds > _LONGEST_FALLBACK:

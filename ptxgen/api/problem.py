@@ -144,19 +144,19 @@ Work: TypeAlias = Problem | Elementwise
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """One of the calls. `pose` takes a `Staging`, a view or None for each name, and the call's options.
+    """One of the calls. `to_problem` takes a `Staging`, a view or None for each name, and the call's options.
 
-    `other_poses` give the same result in ways that a stored winner may have been tuned for.
+    `alternatives` give the same result in ways that a stored winner may have been tuned for.
     """
 
     names: tuple[str, ...]  # the result's is last
-    pose: "Pose"
+    to_problem: "ToProblem"
     scalars: tuple[str, ...] = ()
-    other_poses: tuple["Pose", ...] = ()
+    alternatives: tuple["ToProblem", ...] = ()
     required: int = 2  # of the first names
 
 
-Pose: TypeAlias = Callable[..., Work]
+ToProblem: TypeAlias = Callable[..., Work]
 
 
 def result_dtype(out_dtype: Any, out: View | None, usual: DType, allowed: tuple[DType, ...]) -> DType:

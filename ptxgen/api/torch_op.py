@@ -40,14 +40,14 @@ class TorchOp:
 TORCH_OPS: dict[str, TorchOp] = {}  # those that are registered
 
 
-def call_options(how: str) -> CallOptions:
+def parsed_options(call_options: str) -> CallOptions:
     """From the text in which they pass through a schema."""
-    return _parsed(how).copy()
+    return _parsed(call_options).copy()
 
 
 @lru_cache(maxsize=256)
-def _parsed(how: str) -> CallOptions:
-    parsed: CallOptions = json.loads(how or "{}")
+def _parsed(call_options: str) -> CallOptions:
+    parsed: CallOptions = json.loads(call_options or "{}")
     return parsed
 
 

@@ -26,14 +26,16 @@ _library = torch.library.Library("ptxgen", "DEF")
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
-def call(name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: Any, how: Mapping[str, Any]) -> Any:
-    if "stream" in how:
-        rest = {key: value for key, value in how.items() if key != "stream"}
-        if how["stream"] is None:
+def call(
+    name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: Any, call_options: Mapping[str, Any]
+) -> Any:
+    if "stream" in call_options:
+        rest = {key: value for key, value in call_options.items() if key != "stream"}
+        if call_options["stream"] is None:
             return call(name, arrays, options, out_dtype, rest)
         if torch.compiler.is_compiling():
             raise InputError("under torch.compile or torch.export a call runs on the current stream; leave stream out")
-        stream, place = stream_handle(how["stream"]), arrays[0].device
+        stream, place = stream_handle(call_options["stream"]), arrays[0].device
         with PyTorch(torch).on_stream(stream, place.index) if place.type == "cuda" else nullcontext():
             return call(name, arrays, options, out_dtype, rest)
     *inputs, out = arrays
@@ -42,7 +44,7 @@ def call(name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: An
     settings = (
         *options,
         None if out_dtype is None else _torch_dtype(out_dtype),
-        as_text(how) if how else "",
+        as_text(call_options) if call_options else "",
     )
     if out is not None:
         getattr(torch.ops.ptxgen, f"{name}_into")(*inputs, out, *settings)
@@ -72,9 +74,9 @@ def as_text(keywords: Mapping[str, Any]) -> str:
 
 
 @torch.compiler.assume_constant_result
-def _as_text(how: Mapping[str, Any]) -> str:
+def _as_text(call_options: Mapping[str, Any]) -> str:
     """An op's schema has no type for a dict."""
-    return json.dumps(how, default=str)
+    return json.dumps(call_options, default=str)
 
 
 def _constant(value: Any) -> Any:

@@ -37,6 +37,7 @@ def init(
                 sys.stdout.write(starter(op, target))
             return
         path = str(write_starter(destination, op, target, force))
-        note(f"wrote {path}; to try it, run: ptxgen verify {shlex.quote(path)}")
+        words = [path, *(word for each in plugins or () for word in ("--plugin", str(each)))]
+        note(f"wrote {path}; to try it, run: ptxgen verify {shlex.join(words)}")
         if as_json:
             print_json({"ok": True, "files": [path]})

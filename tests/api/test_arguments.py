@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ptxgen
-from ptxgen.api import options as how
+from ptxgen.api import options
 from ptxgen.errors import DeviceError
 from tests.api.support import BF16, E4M3, blocks, values
 
@@ -123,7 +123,7 @@ def no_gpu(monkeypatch, fresh):
     def borrowed_context(ordinal):
         raise DeviceError("no NVIDIA driver was found")
 
-    monkeypatch.setattr(how, "borrowed_context", borrowed_context)
+    monkeypatch.setattr(options, "borrowed_context", borrowed_context)
 
 
 def test_with_no_gpu_a_huge_product_is_not_left_to_run_for_hours(no_gpu):

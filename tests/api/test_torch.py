@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import ptxgen
+from ptxgen.opdef import registry
 from tests.api.support import FP8_SUMS, assert_close, blocks, dequantized, product, routed, values
-from tests.support import examples, need
+from tests.support import ROOT, examples, need
 
 if os.environ.get("PTXGEN_REQUIRE_TORCH"):
     need(importlib.util.find_spec("torch"), "PyTorch")
@@ -189,3 +190,17 @@ def test_inductor_with_cuda_graphs(gpu):
         for seed in range(4):
             x, ids = torch.from_numpy(values(5, 40, seed=seed)).cuda(), torch.arange(5).cuda() % 3
             assert torch.equal(compiled(x, ids), layer(x, ids))
+
+
+def test_an_op_of_ones_own_compiles_and_has_no_gradient(monkeypatch):
+    monkeypatch.setattr(registry, "_origins", {})
+    registry.load_plugin(ROOT / "examples" / "rmsnorm" / "rmsnorm.py")
+    x, weight = torch.randn(2, 3, 40, generator=torch.Generator().manual_seed(0)), torch.linspace(-1, 1, 40)
+
+    def layer(x):
+        return ptxgen.call("rmsnorm", x, weight, eps=0.25, device="emulator") + 1
+
+    for each in (layer, torch.compile(layer, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(each(x), torch.nn.functional.rms_norm(x, [40], weight, 0.25) + 1)
+    with pytest.raises(ptxgen.PtxgenError, match="no gradient"):
+        layer(x.requires_grad_()).sum().backward()

@@ -11,7 +11,7 @@ from ptxgen.kernels.activations import FORMULAS
 from ptxgen.ops.gemm.op import OUTPUT_DTYPES
 
 
-def _pose(staging: Staging, x: View, gradient: View, out: View | None, activation: str) -> Elementwise:
+def _to_problem(staging: Staging, x: View, gradient: View, out: View | None, activation: str) -> Elementwise:
     x.expect((f32,))
     gradient.expect(OUTPUT_DTYPES)
     if gradient.shape != x.shape:
@@ -24,4 +24,4 @@ def _pose(staging: Staging, x: View, gradient: View, out: View | None, activatio
     return Elementwise(plan, {COUNT.name: x.size}, tensors, result, staging)
 
 
-ACTIVATION_BACKWARD = Operation(("x", "gradient", "out"), _pose)
+ACTIVATION_BACKWARD = Operation(("x", "gradient", "out"), _to_problem)

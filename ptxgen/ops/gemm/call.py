@@ -33,7 +33,7 @@ def matmul(
     out: Any = None,
     out_dtype: Any = None,
     tf32: bool = False,
-    **how: Unpack[CallOptions],
+    **call_options: Unpack[CallOptions],
 ) -> Any:
     """`activation(alpha * scale_a * scale_b * a @ b + beta * out + bias)`, with f32 sums.
 
@@ -51,11 +51,11 @@ def matmul(
     if needs_torch_op(arrays):
         from ptxgen.api import torch_ops
 
-        return torch_ops.call("matmul", arrays, (activation, alpha, beta, tf32), out_dtype, how)
-    return run(MATMUL, arrays, (activation, alpha != 1.0, beta != 0.0, out_dtype, tf32), (alpha, beta), how)
+        return torch_ops.call("matmul", arrays, (activation, alpha, beta, tf32), out_dtype, call_options)
+    return run(MATMUL, arrays, (activation, alpha != 1.0, beta != 0.0, out_dtype, tf32), (alpha, beta), call_options)
 
 
-def _pose(
+def _to_problem(
     staging: Staging,
     a: View,
     b: View,
@@ -184,5 +184,5 @@ def _scale(staging: Staging, scale: View | None, shape: tuple[int, ...], once: b
 
 
 MATMUL = Operation(
-    ("a", "b", "bias", "scale_a", "scale_b", "out"), _pose, ("alpha", "beta"), (partial(_pose, fold=False),)
+    ("a", "b", "bias", "scale_a", "scale_b", "out"), _to_problem, ("alpha", "beta"), (partial(_to_problem, fold=False),)
 )

@@ -24,7 +24,7 @@ class Matmul(NamedTuple):
     beta: float
     tf32: bool
     out_dtype: Any
-    how: str
+    call_options: str
 
     def has_derivative(self) -> bool:
         return bool(self.a.dtype.itemsize > 1)
@@ -67,7 +67,7 @@ class Matmul(NamedTuple):
         if (name := activation_name(self.activation)) == "none":
             return gradient
         x = self._product(self.a, self.b, torch.float32, self.alpha, self.bias)
-        return self.apply("activation_backward", x, gradient, name, None, self._how())
+        return self.apply("activation_backward", x, gradient, name, None, self._backward_options())
 
     def _gradient_of(self, operand: Any, left: Any, right: Any) -> Any:
         """`alpha * left @ right`. The batch axes along which `operand` was broadcast join k, to be summed in f32."""
@@ -88,9 +88,11 @@ class Matmul(NamedTuple):
         return product.mT if transposed else product
 
     def _product(self, a: Any, b: Any, dtype: Any, alpha: float = 1.0, bias: Any = None) -> Any:
-        return self.apply("matmul", a, b, bias, None, None, None, alpha, 0.0, self.tf32, dtype, self._how())
+        return self.apply(
+            "matmul", a, b, bias, None, None, None, alpha, 0.0, self.tf32, dtype, self._backward_options()
+        )
 
-    def _how(self) -> str:
+    def _backward_options(self) -> str:
         """A `kernel` was chosen for the forward product's shape and layout, and may not fit the others."""
-        how = {key: value for key, value in json.loads(self.how or "{}").items() if key != "kernel"}
-        return json.dumps(how) if how else ""
+        call_options = {key: value for key, value in json.loads(self.call_options or "{}").items() if key != "kernel"}
+        return json.dumps(call_options) if call_options else ""

@@ -5,16 +5,16 @@ from typing import Any
 import torch
 
 from ptxgen.api.dispatch import run
-from ptxgen.api.torch_op import TorchOp, call_options
+from ptxgen.api.torch_op import TorchOp, parsed_options
 from ptxgen.ops.gemm.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.ops.gemm.call import MATMUL
 from ptxgen.ops.gemm.gradients import Matmul
 
 
 def _matmul(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, out: Any, *settings: Any) -> Any:
-    activation, alpha, beta, tf32, out_dtype, how = settings
+    activation, alpha, beta, tf32, out_dtype, call_options = settings
     options = activation, alpha != 1.0, beta != 0.0, out_dtype, tf32
-    return run(MATMUL, (a, b, bias, scale_a, scale_b, out), options, (alpha, beta), call_options(how))
+    return run(MATMUL, (a, b, bias, scale_a, scale_b, out), options, (alpha, beta), parsed_options(call_options))
 
 
 def _like_matmul(a: Any, b: Any, *rest: Any) -> Any:
@@ -27,8 +27,8 @@ def _derivatives(*arguments: Any) -> Matmul | None:
     return rules if (rules := Matmul(*arguments)).has_derivative() else None
 
 
-def _activation_backward(x: Any, gradient: Any, out: Any, activation: str, out_dtype: Any, how: str) -> Any:
-    return run(ACTIVATION_BACKWARD, (x, gradient, out), (activation,), (), call_options(how))
+def _activation_backward(x: Any, gradient: Any, out: Any, activation: str, out_dtype: Any, call_options: str) -> Any:
+    return run(ACTIVATION_BACKWARD, (x, gradient, out), (activation,), (), parsed_options(call_options))
 
 
 TORCH_OPS = [

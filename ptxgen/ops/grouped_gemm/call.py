@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from ptxgen.api.dispatch import run
 from ptxgen.api.options import CallOptions
 from ptxgen.api.problem import Operation, Problem, Staging, result_dtype
-from ptxgen.api.torch_op import TorchOp, call_options, needs_torch_op
+from ptxgen.api.torch_op import TorchOp, needs_torch_op, parsed_options
 from ptxgen.api.views import View
 from ptxgen.dtypes import INTEGERS, s32, u32
 from ptxgen.errors import InputError
@@ -15,18 +15,18 @@ from ptxgen.ops.grouped_gemm.op import DTYPES, MAX_EXPERTS, GroupedGemm, Grouped
 
 
 def grouped_matmul(
-    a: Any, b: Any, ids: Any, *, out: Any = None, out_dtype: Any = None, **how: Unpack[CallOptions]
+    a: Any, b: Any, ids: Any, *, out: Any = None, out_dtype: Any = None, **call_options: Unpack[CallOptions]
 ) -> Any:
     """`out[r] = a[r] @ b[ids[r]].T` for a of [m, k] and b of [experts, n, k]. Any other id gives zeros."""
     arrays = a, b, ids, out
     if needs_torch_op(arrays):
         from ptxgen.api import torch_ops
 
-        return torch_ops.call("grouped_matmul", arrays, (), out_dtype, how)
-    return run(GROUPED_MATMUL, arrays, (out_dtype,), (), how)
+        return torch_ops.call("grouped_matmul", arrays, (), out_dtype, call_options)
+    return run(GROUPED_MATMUL, arrays, (out_dtype,), (), call_options)
 
 
-def _pose(staging: Staging, a: View, b: View, ids: View, out: View | None, out_dtype: Any) -> Problem:
+def _to_problem(staging: Staging, a: View, b: View, ids: View, out: View | None, out_dtype: Any) -> Problem:
     a.expect(DTYPES)
     b.expect((a.dtype,))
     ids.expect(INTEGERS)
@@ -50,11 +50,11 @@ def _pose(staging: Staging, a: View, b: View, ids: View, out: View | None, out_d
     return Problem(GroupedGemm(a.dtype, b.dtype, result.dtype).suited_to([shape]), shape, tensors, result, staging)
 
 
-GROUPED_MATMUL = Operation(("a", "b", "ids", "out"), _pose, required=3)
+GROUPED_MATMUL = Operation(("a", "b", "ids", "out"), _to_problem, required=3)
 
 
-def _grouped_matmul(a: Any, b: Any, ids: Any, out: Any, out_dtype: Any, how: str) -> Any:
-    return run(GROUPED_MATMUL, (a, b, ids, out), (out_dtype,), (), call_options(how))
+def _grouped_matmul(a: Any, b: Any, ids: Any, out: Any, out_dtype: Any, call_options: str) -> Any:
+    return run(GROUPED_MATMUL, (a, b, ids, out), (out_dtype,), (), parsed_options(call_options))
 
 
 def _like_grouped_matmul(a: Any, b: Any, *rest: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from ptxgen.api.dispatch import run
 from ptxgen.api.options import CallOptions
 from ptxgen.api.problem import Operation, Problem, Staging, result_dtype
-from ptxgen.api.torch_op import TorchOp, call_options, needs_torch_op
+from ptxgen.api.torch_op import TorchOp, needs_torch_op, parsed_options
 from ptxgen.api.views import View
 from ptxgen.dtypes import u8
 from ptxgen.errors import InputError
@@ -15,7 +15,7 @@ from ptxgen.plan.tensor import WIDEST_ACCESS
 
 
 def q4k_matvec(
-    w: Any, x: Any, *, up: Any = None, out: Any = None, out_dtype: Any = None, **how: Unpack[CallOptions]
+    w: Any, x: Any, *, up: Any = None, out: Any = None, out_dtype: Any = None, **call_options: Unpack[CallOptions]
 ) -> Any:
     """`x @ w.T` for x of [..., k], where w is uint8 [n, k // 256 * 144]: Q4_K blocks as a GGUF file stores them.
 
@@ -25,11 +25,11 @@ def q4k_matvec(
     if needs_torch_op(arrays):
         from ptxgen.api import torch_ops
 
-        return torch_ops.call("q4k_matvec", arrays, (), out_dtype, how)
-    return run(Q4K_MATVEC, arrays, (out_dtype,), (), how)
+        return torch_ops.call("q4k_matvec", arrays, (), out_dtype, call_options)
+    return run(Q4K_MATVEC, arrays, (out_dtype,), (), call_options)
 
 
-def _pose(staging: Staging, w: View, x: View, up: View | None, out: View | None, out_dtype: Any) -> Problem:
+def _to_problem(staging: Staging, w: View, x: View, up: View | None, out: View | None, out_dtype: Any) -> Problem:
     w.expect((u8,))
     x.expect(DTYPES)
     if len(w.shape) != 2 or w.shape[1] % BLOCK_BYTES:
@@ -50,11 +50,11 @@ def _pose(staging: Staging, w: View, x: View, up: View | None, out: View | None,
     return Problem(op, shape, tensors | {"y": staging.dense_output(result)}, result, staging)
 
 
-Q4K_MATVEC = Operation(("w", "x", "up", "out"), _pose)
+Q4K_MATVEC = Operation(("w", "x", "up", "out"), _to_problem)
 
 
-def _q4k_matvec(w: Any, x: Any, up: Any, out: Any, out_dtype: Any, how: str) -> Any:
-    return run(Q4K_MATVEC, (w, x, up, out), (out_dtype,), (), call_options(how))
+def _q4k_matvec(w: Any, x: Any, up: Any, out: Any, out_dtype: Any, call_options: str) -> Any:
+    return run(Q4K_MATVEC, (w, x, up, out), (out_dtype,), (), parsed_options(call_options))
 
 
 def _like_q4k_matvec(w: Any, x: Any, *rest: Any) -> Any:
