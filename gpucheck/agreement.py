@@ -73,7 +73,9 @@ def compare(session: Session) -> None:
     jobs = dict(interleaved([own, corpus]))
     if not folders:
         jobs[_CORPUS + "all"] = _no_corpus
-    names = {session.pool.submit(partial(jobs[name], session.bench.machine)): name for name in session.pending(jobs)}
+    names = {
+        session.processes.submit(partial(jobs[name], session.bench.machine)): name for name in session.pending(jobs)
+    }
     try:
         for future in as_completed(names, session.until - time.monotonic()):
             with session.blaming(names[future]):
@@ -129,11 +131,9 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _run_on_gpu(
-    run: Callable[[Device], Result], ptx: str, assembled: Assembled | None, bench_worker: BenchWorker
-) -> Result:
-    bench_worker.gpu.modules.load(ptx, assembled)
-    return run(bench_worker.gpu)
+def _run_on_gpu(run: Callable[[Device], Result], ptx: str, assembled: Assembled | None, worker: BenchWorker) -> Result:
+    worker.gpu.modules.load(ptx, assembled)
+    return run(worker.gpu)
 
 
 def _no_corpus(machine: Machine) -> str:
@@ -147,7 +147,7 @@ def _emulate_subject(subject: coverage.Subject, machine: Machine) -> Emulated:
     return Emulated(run, run(Emulator(sms=machine.model.sms)), kernel.ptx, kernel.assembled, details)
 
 
-def _run_subject(built: coverage.Built, device: Device) -> Result:
+def _run_subject(built: coverage.BuiltSubject, device: Device) -> Result:
     result = Result()
     for index, case in enumerate(built.cases):
         problem = Problem.of(case)

@@ -11,7 +11,7 @@ from gpucheck.features import Feature, features_of, labels_of, worth_covering
 from gpucheck.session import Session
 from gpucheck.turns import interleaved
 from ptxgen.bench.kernel import Kernel
-from ptxgen.common.workers import Pool
+from ptxgen.common.workers import ProcessPool
 from ptxgen.errors import ConfigError
 from ptxgen.opdef import Candidate, Case, Op, Shape
 from ptxgen.opdef.choice import candidates, choose, mean_log_estimate
@@ -43,7 +43,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltSubject:
     spec: dict[str, Any]
     kernel: Kernel
     cases: list[Case]  # small enough for the emulator
@@ -51,14 +51,14 @@ class Built:
 
 def subjects(session: Session) -> dict[str, Subject]:
     """By name, for the session's GPU."""
-    return _subjects(session.pool, session.bench.machine.target)
+    return _subjects(session.processes, session.bench.machine.target)
 
 
 @contextmanager
-def building(session: Session, chosen: Iterable[Subject]) -> Iterator[dict[str, Future[Built]]]:
+def building(session: Session, chosen: Iterable[Subject]) -> Iterator[dict[str, Future[BuiltSubject]]]:
     """By name. Those that have not begun by the end make way for the next step's work."""
     capability = session.bench.machine.capability
-    builds = {each.name: session.pool.submit(partial(build, each, capability)) for each in chosen}
+    builds = {each.name: session.processes.submit(partial(build, each, capability)) for each in chosen}
     try:
         yield builds
     finally:
@@ -66,16 +66,16 @@ def building(session: Session, chosen: Iterable[Subject]) -> Iterator[dict[str, 
             future.cancel()
 
 
-def build(subject: Subject, capability: tuple[int, int]) -> Built:
+def build(subject: Subject, capability: tuple[int, int]) -> BuiltSubject:
     name, candidate, shapes = subject.name, subject.candidate, [subject.shape]
     emitted, cases = emit(name, candidate, shapes), edge_cases(candidate, far=False)
-    return Built(full_spec(name, candidate, shapes), Kernel.of(emitted.plan, emitted.ptx, capability), cases)
+    return BuiltSubject(full_spec(name, candidate, shapes), Kernel.of(emitted.plan, emitted.ptx, capability), cases)
 
 
 @cache
-def _subjects(pool: Pool, target: Target) -> dict[str, Subject]:
+def _subjects(processes: ProcessPool, target: Target) -> dict[str, Subject]:
     """The families that serve users by default come first, and take turns."""
-    covers = [future.result() for future in [pool.submit(partial(cover, *each, target)) for each in FAMILIES]]
+    covers = [future.result() for future in [processes.submit(partial(cover, *each, target)) for each in FAMILIES]]
     leading = {(op.name, default.family.name) for op, _, default in _defaults(target).values()}
     first = interleaved(each for family, each in zip(FAMILIES, covers, strict=True) if family in leading)
     return {subject.name: subject for subject in (*first, *interleaved(covers))}

@@ -28,7 +28,7 @@ _PATIENCE, _COLLECTING = 10, 120.0  # times a kernel's time limit, for each kern
 
 
 def run_tests(session: Session) -> None:
-    count = min(session.pool.size, _MOST_PROCESSES)
+    count = min(session.processes.size, _MOST_PROCESSES)
     # A test that is still running then is left for later, unblamed: its own limit is too long to wait for.
     deadline = min(session.worker.deadline, session.until + session.options.time_limit)
     workers = [Worker(CudaDevice, deadline=deadline) for _ in range(count)]

@@ -14,7 +14,7 @@ from ptxgen.bench import Bench, all_suites, suite_of_spec
 from ptxgen.bench.tables import conditions
 from ptxgen.bench.worker import BenchWorker
 from ptxgen.cli.display import print_table
-from ptxgen.common.workers import OutOfTime, Pool, StartError, Worker
+from ptxgen.common.workers import OutOfTime, ProcessPool, StartError, Worker
 from ptxgen.errors import DeviceError, InputError
 from ptxgen.spec import load_specs
 
@@ -44,16 +44,16 @@ def run(options: Options, started: float, scratch: Path) -> int:
     for path in (path for path in options.tests if not path.exists()):
         raise InputError(f"{path}: there are no tests there")
 
-    with Worker(BenchWorker, BenchWorker.check) as worker, Pool(deadline=end + _GRACE) as pool:
+    with Worker(BenchWorker, BenchWorker.check) as worker, ProcessPool(deadline=end + _GRACE) as processes:
         try:
-            bench = Bench(worker, pool, scratch / "results")
+            bench = Bench(worker, processes, scratch / "results")
         except StartError as error:
             raise DeviceError(f"gpu-check needs a GPU: {error}") from None
         worker.deadline, provenance = end + _GRACE, bench.machine.provenance()
         if archive and earlier:
             archive.check_resumable(earlier, provenance)
         suites = [suite_of_spec(spec, bench.machine) for spec in specs] or list(all_suites().values())
-        session = Session(options, archive or Archive(provenance), worker, pool, bench, suites)
+        session = Session(options, archive or Archive(provenance), worker, processes, bench, suites)
         session.restore_trials()
         session.save()
         try:

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from gpucheck import coverage
-from gpucheck.coverage import Built, Subject
+from gpucheck.coverage import BuiltSubject, Subject
 from gpucheck.hangs import known_hangs
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
@@ -39,7 +39,7 @@ def sanitize(session: Session) -> None:
         for name in tasks:
             session.record(name, "skipped", "there is no compute-sanitizer; PTXGEN_COMPUTE_SANITIZER can name one")
         return
-    limit, at_once = _PATIENCE * session.options.time_limit, min(session.pool.size, _AT_ONCE)
+    limit, at_once = _PATIENCE * session.options.time_limit, min(session.processes.size, _AT_ONCE)
     needed = {subject.name: subject for subject, _ in tasks.values()}.values()
     with (
         coverage.building(session, needed) as builds,
@@ -79,7 +79,7 @@ def verdict(ended: Ended, limit: float) -> tuple[str, str | None]:
 def _commands(
     session: Session,
     tasks: Mapping[str, tuple[Subject, str]],
-    builds: Mapping[str, Future[Built]],
+    builds: Mapping[str, Future[BuiltSubject]],
     program: Path,
     scratch: Path,
 ) -> Iterator[tuple[str, Sequence[str]]]:

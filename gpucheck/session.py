@@ -17,7 +17,7 @@ from ptxgen.bench import Bench, Suite
 from ptxgen.bench.worker import BenchWorker
 from ptxgen.common.files import last_line, printable
 from ptxgen.common.output import opens_with, write_files
-from ptxgen.common.workers import JobError, Pool, Worker
+from ptxgen.common.workers import JobError, ProcessPool, Worker
 from ptxgen.spec.history import place_name
 
 ARCHIVE, SUMMARY = "gpu-check.zip", "summary.md"
@@ -30,7 +30,7 @@ class Session:
     options: Options
     archive: Archive
     worker: Worker[BenchWorker]
-    pool: Pool
+    processes: ProcessPool
     bench: Bench
     suites: Sequence[Suite]
     step: str = ""

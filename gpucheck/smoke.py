@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from gpucheck import coverage
-from gpucheck.coverage import Built, Subject
+from gpucheck.coverage import BuiltSubject, Subject
 from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
 from ptxgen.bench.worker import BenchWorker
@@ -28,7 +28,7 @@ def smoke(session: Session) -> None:
                     _check(session, subject, builds[subject.name].result())
 
 
-def _check(session: Session, subject: Subject, built: Built) -> None:
+def _check(session: Session, subject: Subject, built: BuiltSubject) -> None:
     limit, reached = session.options.time_limit, list[str]()
     try:
         cases = session.worker.call(partial(_run_cases, built, limit), limit, reached.append)
@@ -42,12 +42,12 @@ def _check(session: Session, subject: Subject, built: Built) -> None:
     )
 
 
-def _run_cases(built: Built, limit: float, bench_worker: BenchWorker) -> list[dict[str, Any]]:
+def _run_cases(built: BuiltSubject, limit: float, worker: BenchWorker) -> list[dict[str, Any]]:
     kernel, results = built.kernel, []
-    bench_worker.gpu.modules.load(kernel.ptx, kernel.assembled)
+    worker.gpu.modules.load(kernel.ptx, kernel.assembled)
     for case in built.cases:
         report(str(case.shape), limit)
-        verdict = Problem.of(case).check(bench_worker.gpu, kernel.plan, kernel.ptx)
+        verdict = Problem.of(case).check(worker.gpu, kernel.plan, kernel.ptx)
         facts = {"max_error": verdict.max_error, "tolerance": verdict.tolerance, "problems": verdict.problems}
         results.append({"purpose": case.purpose, "shape": str(case.shape)} | facts)
     return results

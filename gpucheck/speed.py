@@ -10,7 +10,7 @@ from gpucheck.hangs import evidence, known_hangs
 from gpucheck.session import Session
 from gpucheck.summary import bench_records
 from gpucheck.turns import interleaved
-from ptxgen.bench import Budget, Suite, ceilings, tables
+from ptxgen.bench import BenchOptions, Suite, ceilings, tables
 from ptxgen.bench.comparison import Record
 from ptxgen.bench.store import RECORDS, folder_name, suite_files
 from ptxgen.bench.suite import OURS, Workload
@@ -25,20 +25,22 @@ def bench_defaults(session: Session) -> None:
     """The untuned kernels beside NVIDIA's libraries: the headline, before anything slow has had to work."""
     options = session.options
     suites = [replace(suite, peers=[peer for peer in suite.peers if peer is not TRITON]) for suite in session.suites]
-    budget = Budget(1, _FIRST_LOOK * options.seconds, options.time_limit)
-    _bench(session, [ceilings.ceilings(session.bench.machine), *suites], budget, "results/untuned")
+    bench_options = BenchOptions(1, _FIRST_LOOK * options.seconds, options.time_limit)
+    _bench(session, [ceilings.ceilings(session.bench.machine), *suites], bench_options, "results/untuned")
 
 
 def bench_tuned(session: Session) -> None:
     options = session.options
-    _bench(session, session.suites, Budget(options.budget, options.seconds, options.time_limit), "results")
+    _bench(session, session.suites, BenchOptions(options.budget, options.seconds, options.time_limit), "results")
 
 
-def _bench(session: Session, suites: Sequence[Suite], budget: Budget, results: str) -> None:
+def _bench(session: Session, suites: Sequence[Suite], bench_options: BenchOptions, results: str) -> None:
     rows = dict(interleaved([(f"{suite.name} {each}", (suite, each)) for each in suite.workloads] for suite in suites))
     names = session.pending(rows)
     try:
-        with closing(session.bench.measure(_without_hangs(session, [rows[name] for name in names]), budget)) as records:
+        with closing(
+            session.bench.measure(_without_hangs(session, [rows[name] for name in names]), bench_options)
+        ) as records:
             for name, record in zip(names, records, strict=True):
                 session.attach_trials()
                 session.record(name, *_verdict(record), record=record, **_evidence(session, rows[name][1], record))

@@ -9,7 +9,7 @@ from operator import methodcaller
 
 import pytest
 
-from ptxgen.common.workers import JobError, OutOfTime, Pool, StartError, Worker
+from ptxgen.common.workers import JobError, OutOfTime, ProcessPool, StartError, Worker
 from ptxgen.errors import ConfigError
 from tests import jobs
 from tests.support import ROOT
@@ -63,7 +63,7 @@ def test_a_deadline_and_a_failed_start_blame_no_job():
 
 
 def test_a_pool_outlives_a_job_that_dies_and_closes_over_one_that_hangs():
-    with Pool(2) as pool:
+    with ProcessPool(2) as pool:
         hung = pool.submit(partial(jobs.report_and_hang, AMPLE, None))
         dead, good = pool.submit(partial(jobs.die, None)), pool.submit(partial(pow, 2, 10))
         assert (dead.exception().ending, good.result()) == ("crashed", 1024)

@@ -10,7 +10,7 @@ from gpucheck.hangs import hangs
 from gpucheck.probes import clusters, findings, pairs, rates, tensor_cores
 from gpucheck.probes.probe import Probe
 from gpucheck.session import Session
-from ptxgen.bench import Budget
+from ptxgen.bench import BenchOptions
 from ptxgen.bench.comparison import Record
 from ptxgen.common.workers import JobError
 from ptxgen.errors import Unavailable
@@ -31,11 +31,11 @@ def measure(session: Session) -> None:
             names.remove(name)
 
     length = min(1.0, options.seconds)
-    builds = {n: session.pool.submit(partial(_PROBES[n].build, machine, length)) for n in names if n in _PROBES}
+    builds = {n: session.processes.submit(partial(_PROBES[n].build, machine, length)) for n in names if n in _PROBES}
     rows = [(paired[name].suite, paired[name].workload) for name in names if name in paired]
-    budget = Budget(1, _PAIR_SHARE * options.seconds, options.time_limit)
+    bench_options = BenchOptions(1, _PAIR_SHARE * options.seconds, options.time_limit)
     try:
-        with closing(session.bench.measure(rows, budget)) as records:
+        with closing(session.bench.measure(rows, bench_options)) as records:
             for name in names:
                 if not session.has_time:
                     break

@@ -61,8 +61,8 @@ def _observer(like: Launch, size: int, clusters: int, stay: int) -> Plan:
     return Plan(b.launch(clusters * size))
 
 
-def run(census: Census, bench_worker: BenchWorker) -> Answer:
-    gpu, size, gemm, observer = bench_worker.gpu, census.size, census.gemm, census.observer
+def run(census: Census, worker: BenchWorker) -> Answer:
+    gpu, size, gemm, observer = worker.gpu, census.size, census.gemm, census.observer
     launch = gemm.plan.launches[-1]
     with Operands(gpu, observer.plan.tensors.values(), {}, {"running": np.zeros(1, np.int32)}) as operands:
         gpu.modules.load(observer.ptx, observer.assembled)

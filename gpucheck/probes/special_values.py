@@ -18,7 +18,7 @@ _IGNORED_BY_TF32 = 13  # low bits
 
 
 @dataclass(frozen=True)
-class Case:
+class DotProduct:
     """`d = a . b + c`, in bits. Zeros fill the rest of k."""
 
     kind: str
@@ -28,7 +28,7 @@ class Case:
     c: int
 
 
-class Format:
+class FloatFormat:
     def __init__(self, dtype: DType) -> None:
         self.dtype, self.storage = dtype, np.dtype(f"u{dtype.size}")
         self._array, self._unit = array_dtype(dtype), 1 << _IGNORED_BY_TF32 * (dtype == tf32)
@@ -66,34 +66,34 @@ class Format:
         return named | {f"-{name}": bits | self.sign for name, bits in named.items()}
 
 
-def cases(operands: Format, sums: Format) -> list[Case]:
+def cases(operands: FloatFormat, sums: FloatFormat) -> list[DotProduct]:
     k, random = warp.mma_k(operands.dtype), np.random.default_rng(0)
     found = list(_special_operands(operands, sums, k))
     found += [*_overflows(operands, sums, k), *_subnormal_sums(operands, sums, k, random)]
     for index in range(16):
         a, b = ([operands.bits(each) for each in random.integers(-3, 4, k).astype(float)] for _ in range(2))
-        found.append(Case(CONTROL, f"small integers {index}", a, b, sums.bits(index + 1.0)))
+        found.append(DotProduct(CONTROL, f"small integers {index}", a, b, sums.bits(index + 1.0)))
     return found
 
 
-def _special_operands(operands: Format, sums: Format, k: int) -> Iterator[Case]:
+def _special_operands(operands: FloatFormat, sums: FloatFormat, k: int) -> Iterator[DotProduct]:
     named, one = operands.specials(), operands.bits(1)
     for left, right in product(named, (name for name in named if not name.startswith("-"))):
-        yield Case(_kind(left, right), f"{left} * {right}", [named[left]], [named[right]], 0)
+        yield DotProduct(_kind(left, right), f"{left} * {right}", [named[left]], [named[right]], 0)
     for (name, c), term in product(sums.specials().items(), ("0", "1", "min subnormal", "inf", "-inf", "NaN")):
         if term in named:
-            yield Case(_kind(name, term), f"{term} * 1 + c of {name}", [named[term]], [one], c)
+            yield DotProduct(_kind(name, term), f"{term} * 1 + c of {name}", [named[term]], [one], c)
     pairs = [("inf", "-inf"), ("inf", "inf"), ("NaN", "-NaN"), ("quiet NaN", "-signalling NaN"), ("1", "-1")]
     for (first, second), gap in product(pairs, (0, k - 2)):
         if first in named:
             a = [named[first], *[0] * gap, named[second]]
             kind = "signed zero" if first == "1" else _kind(first, second)
-            yield Case(kind, f"{first} + {second} at k={gap + 1}", a, [one] * len(a), 0)
+            yield DotProduct(kind, f"{first} + {second} at k={gap + 1}", a, [one] * len(a), 0)
     for left, right, zero in product(("0", "-0"), ("1", "-1", "-0"), ("0", "-0")):
         name = f"every {left} * {right} + c of {zero}"
-        yield Case("signed zero", name, [named[left]] * k, [named[right]] * k, sums.specials()[zero])
+        yield DotProduct("signed zero", name, [named[left]] * k, [named[right]] * k, sums.specials()[zero])
     for sign in (1, -1):
-        yield Case("signed zero", f"{sign} * 1 + c of {-sign}", [operands.bits(sign)], [one], sums.bits(-sign))
+        yield DotProduct("signed zero", f"{sign} * 1 + c of {-sign}", [operands.bits(sign)], [one], sums.bits(-sign))
 
 
 def _kind(*names: str) -> str:
@@ -102,33 +102,37 @@ def _kind(*names: str) -> str:
     return next((kind for word, kind in words.items() if any(word in name for name in names)), "signed zero")
 
 
-def _overflows(operands: Format, sums: Format, k: int) -> Iterator[Case]:
+def _overflows(operands: FloatFormat, sums: FloatFormat, k: int) -> Iterator[DotProduct]:
     most, sign = operands.bits(operands.largest), operands.sign
-    yield Case("overflow", "every max * max", [most] * k, [most] * k, 0)
+    yield DotProduct("overflow", "every max * max", [most] * k, [most] * k, 0)
     for gap, c in product((0, 1, k - 2), (0, 1)):
         a = [most, *[0] * gap, most | sign]
-        yield Case("overflow", f"max * max, less the same at k={gap + 1}, + c of {c}", a, [most] * len(a), sums.bits(c))
+        yield DotProduct(
+            "overflow", f"max * max, less the same at k={gap + 1}, + c of {c}", a, [most] * len(a), sums.bits(c)
+        )
     top = 2.0 ** math.frexp(sums.largest)[1]  # the first power of two that the sums cannot hold
     ulp = top - sums.largest
     for amount, side in product((ulp / 4, ulp / 2, 0.75 * ulp, ulp, 2 * ulp, top / 2, top), (1, -1)):
         if factors := operands.factors(side * amount):
             (a0, b0), c = factors, sums.bits(side * sums.largest)
             name = f"{(side * amount).hex()} + c of {side} * max"
-            yield Case("overflow", name, [a0], [b0], c)
-            yield Case("overflow", f"{name}, then cancelled", [a0, *[0] * (k - 2), a0 ^ sign], [b0] * k, c)
-            yield Case("overflow", f"{(side * amount).hex()} + c of {-side} * max", [a0], [b0], c ^ sums.sign)
+            yield DotProduct("overflow", name, [a0], [b0], c)
+            yield DotProduct("overflow", f"{name}, then cancelled", [a0, *[0] * (k - 2), a0 ^ sign], [b0] * k, c)
+            yield DotProduct("overflow", f"{(side * amount).hex()} + c of {-side} * max", [a0], [b0], c ^ sums.sign)
 
 
-def _subnormal_sums(operands: Format, sums: Format, k: int, random: np.random.Generator) -> Iterator[Case]:
+def _subnormal_sums(
+    operands: FloatFormat, sums: FloatFormat, k: int, random: np.random.Generator
+) -> Iterator[DotProduct]:
     amounts = [sums.smallest * each for each in (2**-12, 2**-8, 1 / 32, 1 / 8, 0.25, 0.5, 0.75, 1, 1.5, 2.5)]
     for amount, side in product((*amounts, sums.smallest_normal / 2), (1, -1)):
         if factors := operands.factors(side * amount):
             (a0, b0), name = factors, (side * amount).hex()
-            yield Case("subnormal", f"every {name}", [a0] * k, [b0] * k, 0)
+            yield DotProduct("subnormal", f"every {name}", [a0] * k, [b0] * k, 0)
             for c in ("0", "-0", "min subnormal", "min normal"):
-                yield Case("subnormal", f"{name} + c of {c}", [a0], [b0], sums.specials()[c])
+                yield DotProduct("subnormal", f"{name} + c of {c}", [a0], [b0], sums.specials()[c])
     # Products that lie either side of the sums' subnormals, or as near as the operands reach.
     for index, power in enumerate(np.linspace(math.log2(sums.smallest), math.log2(sums.smallest_normal), _RANDOM)):
         scale = max(2 ** (power / 2), 4 * operands.smallest)
         a, b = ([operands.bits(each) for each in random.uniform(-scale, scale, k)] for _ in range(2))
-        yield Case("subnormal", f"random {index}", a, b, sums.bits(index % 2 * random.uniform(-1, 1) * 2**power))
+        yield DotProduct("subnormal", f"random {index}", a, b, sums.bits(index % 2 * random.uniform(-1, 1) * 2**power))

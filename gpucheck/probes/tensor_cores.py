@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpucheck.probes.probe import Answer, Probe, need
-from gpucheck.probes.special_values import CONTROL, Case, Format, cases
+from gpucheck.probes.special_values import CONTROL, DotProduct, FloatFormat, cases
 from gpucheck.probes.swizzled_rows import ROW, chunk, descriptor
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
@@ -98,23 +98,23 @@ def dot_products(device: Device, plan: Plan, ptx: str, vectors: Mapping[str, Arr
 
 
 @dataclass(frozen=True)
-class Recording:
+class MmaRun:
     form: Form
     kernel: Kernel
     vectors: dict[str, Array]  # all but the GPU's answers
 
 
-def build(form: Form, machine: Machine, length: float) -> Recording:
+def build(form: Form, machine: Machine, length: float) -> MmaRun:
     need(machine, "wgmma" if form.instruction == "wgmma" else "mma.k16")
     if lacking_target(form.opcode, machine.target):
         raise Unavailable(f"{machine.model.name} has no {form.opcode}")
-    plan, operands, sums = form.plan(machine.target), Format(form.operands), Format(form.sums)
+    plan, operands, sums = form.plan(machine.target), FloatFormat(form.operands), FloatFormat(form.sums)
     kernel = Kernel.of(plan, plan.ptx(), machine.capability)
     vectors = _vectors(cases(operands, sums), operands, sums)
-    return Recording(form, kernel, vectors | {"d_emulator": dot_products(Emulator(), plan, kernel.ptx, vectors)})
+    return MmaRun(form, kernel, vectors | {"d_emulator": dot_products(Emulator(), plan, kernel.ptx, vectors)})
 
 
-def _vectors(listed: Sequence[Case], operands: Format, sums: Format) -> dict[str, Array]:
+def _vectors(listed: Sequence[DotProduct], operands: FloatFormat, sums: FloatFormat) -> dict[str, Array]:
     a, b = np.zeros((2, len(listed), warp.mma_k(operands.dtype)), operands.storage)
     for index, case in enumerate(listed):
         a[index, : len(case.a)], b[index, : len(case.b)] = case.a, case.b
@@ -122,8 +122,8 @@ def _vectors(listed: Sequence[Case], operands: Format, sums: Format) -> dict[str
     return {"a": a, "b": b, "c": np.array([case.c for case in listed], sums.storage)} | labels
 
 
-def run(recording: Recording, bench_worker: BenchWorker) -> Answer:
-    form, kernel, vectors, gpu = recording.form, recording.kernel, recording.vectors, bench_worker.gpu
+def run(recording: MmaRun, worker: BenchWorker) -> Answer:
+    form, kernel, vectors, gpu = recording.form, recording.kernel, recording.vectors, worker.gpu
     gpu.modules.load(kernel.ptx, kernel.assembled)
     d = dot_products(gpu, kernel.plan, kernel.ptx, vectors)
     labels = {"version": VERSION, "gpu": gpu.name, "target": kernel.plan.target.name, "instruction": form.opcode}
@@ -140,7 +140,7 @@ def run(recording: Recording, bench_worker: BenchWorker) -> Answer:
 
 
 def _wrong_control(form: Form, vectors: Mapping[str, Array], d: Array) -> str | None:
-    operands, sums, chosen = Format(form.operands), Format(form.sums), vectors["kind"] == CONTROL
+    operands, sums, chosen = FloatFormat(form.operands), FloatFormat(form.sums), vectors["kind"] == CONTROL
     a, b = (operands.decode(vectors[name][chosen]) for name in "ab")
     wrong = np.count_nonzero(sums.decode(d[chosen]) != (a * b).sum(axis=1) + sums.decode(vectors["c"][chosen]))
     return f"{wrong} of {len(a)} dot products of small integers are wrong" if wrong else None

@@ -68,8 +68,8 @@ class TimedLoop:
         return [self.b.compute(u64, "mov.u64", register) for register in ("%globaltimer", "%clock64")]
 
 
-def run(benchmark: Microbenchmark, bench_worker: BenchWorker) -> Answer:
-    gpu, kernel, all_times = bench_worker.gpu, benchmark.kernel, []
+def run(benchmark: Microbenchmark, worker: BenchWorker) -> Answer:
+    gpu, kernel, all_times = worker.gpu, benchmark.kernel, []
     gpu.modules.load(kernel.ptx, kernel.assembled)
     with ExitStack() as cleanup:
         stage = Stage(gpu, kernel.plan.tensors.values(), {}, benchmark.patterns, cleanup)

@@ -1,8 +1,8 @@
 """Tuned kernels beside their peers, in one run on one GPU. docs/benchmarks.md gives the method."""
 
-from ptxgen.bench.comparison import Budget
+from ptxgen.bench.comparison import BenchOptions
 from ptxgen.bench.runner import Bench
 from ptxgen.bench.suite import Suite
 from ptxgen.bench.suites import all_suites, suite_of_spec
 
-__all__ = ["Bench", "Budget", "Suite", "all_suites", "suite_of_spec"]
+__all__ = ["Bench", "BenchOptions", "Suite", "all_suites", "suite_of_spec"]

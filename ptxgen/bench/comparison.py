@@ -20,15 +20,15 @@ from ptxgen.tune import Limits
 RECORD_FORMAT = 1
 Record: TypeAlias = dict[str, Any]
 
-_HEAT_ROUNDS, _FINAL_ROUNDS = 4, 12
-_HEAT_MS = 12.0  # for each variant
+_SCREENING_ROUNDS, _FINAL_ROUNDS = 4, 12
+_SCREENING_MS = 12.0  # for each variant
 _PATIENCE = 20  # times the time limit, for what may load a library or compute a reference
 MOST_LOST = 3  # variants of one peer that may crash or hang on one workload, before the rest are passed over
 
 
 @dataclass(frozen=True)
-class Budget:
-    trials: int = Limits.budget  # of the tuner, for each workload; 1 is the untuned default alone
+class BenchOptions:
+    budget: int = Limits.budget  # the tuner's trials for each workload; 1 is the untuned default alone
     seconds: float = 3.0  # of the final timing, which is about what the clock takes to settle
     time_limit: float = 10.0  # after which a kernel has hung
     seed: int = 0
@@ -47,22 +47,24 @@ class Entry:
 
 
 class Comparison:
-    def __init__(self, worker: Worker[BenchWorker], workload: Workload, budget: Budget, entries: list[Entry]) -> None:
-        self._worker, self._workload, self._budget, self._entries = worker, workload, budget, entries
-        self._long_limit = _PATIENCE * budget.time_limit
+    def __init__(
+        self, worker: Worker[BenchWorker], workload: Workload, options: BenchOptions, entries: list[Entry]
+    ) -> None:
+        self._worker, self._workload, self._options, self._entries = worker, workload, options, entries
+        self._long_limit = _PATIENCE * options.time_limit
         self._conditions: Record = {"cold": None, "clock_mhz": None, "error": None}
 
     def outcome(self) -> Record:
         finals: dict[Entry, list[float]] = {}
         try:
-            finalists = self._heat(self._admit_all())
+            finalists = self._screen(self._admit_all())
             if finalists:
-                samples, self._conditions["clock_mhz"] = self._race(
-                    finalists, 1e3 * self._budget.seconds, _FINAL_ROUNDS
+                samples, self._conditions["clock_mhz"] = self._time_in_turns(
+                    finalists, 1e3 * self._options.seconds, _FINAL_ROUNDS
                 )
                 finals = dict(zip(finalists, samples, strict=True))
             self._worker.call(BenchWorker.clear, self._long_limit)
-        except JobError as error:  # setting up, or a race: no one contender is to blame
+        except JobError as error:  # setting up, or a timing: no one contender is to blame
             self._conditions["error"] = f"{error.ending}: {error}"
         names = dict.fromkeys(entry.peer.name for entry in self._entries)
         return self._conditions | {"peers": {name: self._standing(name, finals) for name in names}}
@@ -72,7 +74,7 @@ class Comparison:
         lost, staged = Counter[str](), False
         while waiting:
             if not staged:
-                set_up = methodcaller("set_up", self._workload, self._budget.seed)
+                set_up = methodcaller("set_up", self._workload, self._options.seed)
                 self._conditions["cold"], staged = self._worker.call(set_up, self._long_limit), True
             entry = waiting.popleft()
             status, name = self._admit(entry), entry.peer.name
@@ -88,7 +90,7 @@ class Comparison:
 
     def _admit(self, entry: Entry) -> str:
         assert entry.built
-        limit = self._long_limit if entry.peer.is_library else self._budget.time_limit
+        limit = self._long_limit if entry.peer.is_library else self._options.time_limit
         try:
             job = methodcaller("admit", self._entries.index(entry), entry.built.result())
             verdict, made_by = self._worker.call(job, limit)
@@ -99,21 +101,23 @@ class Comparison:
             entry.facts |= {"made_by": made_by, "max_error": verdict.max_error, "tolerance": verdict.tolerance}
         return str(entry.facts["status"])
 
-    def _heat(self, admitted: list[Entry]) -> list[Entry]:
+    def _screen(self, admitted: list[Entry]) -> list[Entry]:
         """Each peer's fastest."""
         counts = Counter(entry.peer.name for entry in admitted)
-        if rivals := [entry for entry in admitted if counts[entry.peer.name] > 1]:
-            samples, _ = self._race(rivals, _HEAT_MS * len(rivals), _HEAT_ROUNDS)
-            for entry, times in zip(rivals, samples, strict=True):
+        if variants := [entry for entry in admitted if counts[entry.peer.name] > 1]:
+            samples, _ = self._time_in_turns(variants, _SCREENING_MS * len(variants), _SCREENING_ROUNDS)
+            for entry, times in zip(variants, samples, strict=True):
                 entry.facts["heat_ms"] = statistics.median(times)
         return [
             min((each for each in admitted if each.peer.name == name), key=lambda each: each.facts.get("heat_ms", 0))
             for name in counts
         ]
 
-    def _race(self, entries: list[Entry], total_ms: float, rounds: int) -> tuple[list[list[float]], int | None]:
+    def _time_in_turns(
+        self, entries: list[Entry], total_ms: float, rounds: int
+    ) -> tuple[list[list[float]], int | None]:
         numbers = [self._entries.index(entry) for entry in entries]
-        job = partial(BenchWorker.race, numbers=numbers, total_ms=total_ms, rounds=rounds)
+        job = partial(BenchWorker.time_in_turns, numbers=numbers, total_ms=total_ms, rounds=rounds)
         return self._worker.call(job, self._long_limit + 2e-3 * total_ms)
 
     def _standing(self, name: str, finals: dict[Entry, list[float]]) -> Record:

@@ -9,13 +9,13 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from ptxgen.bench.comparison import RECORD_FORMAT, Budget, Comparison, Entry, Record
+from ptxgen.bench.comparison import RECORD_FORMAT, BenchOptions, Comparison, Entry, Record
 from ptxgen.bench.ours import DEFAULT, PTXGEN
 from ptxgen.bench.suite import Contender, Peer, Suite, Variant, Workload
 from ptxgen.bench.tuned import Tuner
 from ptxgen.bench.worker import BenchWorker
 from ptxgen.bench.workload import OpWorkload
-from ptxgen.common.workers import JobError, Pool, Worker
+from ptxgen.common.workers import JobError, ProcessPool, Worker
 from ptxgen.errors import DeviceError
 from ptxgen.tune.trial import Trial
 
@@ -35,9 +35,9 @@ class Bench:
     """`results` is where the tuner finds stored winners and trials, and adds its own."""
 
     def __init__(
-        self, worker: Worker[BenchWorker], pool: Pool, results: Path = Path("results"), force: bool = False
+        self, worker: Worker[BenchWorker], processes: ProcessPool, results: Path = Path("results"), force: bool = False
     ) -> None:
-        self._worker, self._pool, self.results, self.force = worker, pool, results, force
+        self._worker, self._processes, self.results, self.force = worker, processes, results, force
         self.machine, self.device_info = (
             worker.call(BenchWorker.machine, limit=60),
             worker.call(BenchWorker.device_info, limit=60),
@@ -45,31 +45,34 @@ class Bench:
         self._head = {"format": RECORD_FORMAT, "run": datetime.now(UTC).isoformat(timespec="seconds")}
         self._built: dict[Variant, Future[Contender]] = {}
 
-    def measure(self, rows: Iterable[tuple[Suite, Workload]], budget: Budget) -> Generator[Record, None, None]:
+    def measure(self, rows: Iterable[tuple[Suite, Workload]], options: BenchOptions) -> Generator[Record, None, None]:
         """A record for each row, in order. Rows are drawn only a few ahead of need."""
         waiting, ahead = iter(rows), deque[_Row]()
-        most = _AHEAD_OF_TUNING if budget.trials > 1 else self._pool.size + 1
+        most = _AHEAD_OF_TUNING if options.budget > 1 else self._processes.size + 1
         try:
             while True:
-                ahead.extend(self._begin(*each, budget) for each in islice(waiting, most - len(ahead)))
+                ahead.extend(self._begin(*each, options) for each in islice(waiting, most - len(ahead)))
                 if not ahead:
                     return
                 for row in (each for each in ahead if each.entries is None):
                     row.entries = [entry for listing in row.listings for entry in self._entries(*listing)]
-                yield self._record(ahead.popleft(), budget)
+                yield self._record(ahead.popleft(), options)
         finally:
             for _, future in (listing for row in ahead for listing in row.listings):
                 future.cancel()
             self._built = {variant: future for variant, future in self._built.items() if not future.cancel()}
 
-    def _begin(self, suite: Suite, workload: Workload, budget: Budget) -> _Row:
-        tunes = budget.trials > 1 and PTXGEN in suite.peers
+    def _begin(self, suite: Suite, workload: Workload, options: BenchOptions) -> _Row:
+        tunes = options.budget > 1 and PTXGEN in suite.peers
         peers = [DEFAULT if tunes and peer == PTXGEN else peer for peer in suite.peers]
         listings = [
-            (each, self._pool.submit(partial(each.variants, workload, self.machine, budget.trials))) for each in peers
+            (each, self._processes.submit(partial(each.variants, workload, self.machine, options.budget)))
+            for each in peers
         ]
         if tunes and isinstance(workload, OpWorkload):
-            return _Row(suite, workload, listings, Tuner(self._worker, self._pool, self.device_info, workload, budget))
+            return _Row(
+                suite, workload, listings, Tuner(self._worker, self._processes, self.device_info, workload, options)
+            )
         return _Row(suite, workload, listings, None)
 
     def _entries(self, peer: Peer, listing: Future[list[Variant]]) -> list[Entry]:
@@ -81,16 +84,16 @@ class Bench:
             return [absent]
         for variant in variants:
             if variant not in self._built:
-                self._built[variant] = self._pool.submit(partial(variant.build, *variant.arguments))
+                self._built[variant] = self._processes.submit(partial(variant.build, *variant.arguments))
         return [Entry(peer, self._built[variant], {"settings": dict(variant.settings)}) for variant in variants]
 
-    def _record(self, row: _Row, budget: Budget) -> Record:
+    def _record(self, row: _Row, options: BenchOptions) -> Record:
         workload = row.workload
         facts: Record = {"suite": row.suite.name, "workload": str(workload), "problem": workload.to_dict()}
         facts |= {"flops": workload.flops, "bytes": workload.bytes_moved}
-        facts |= {"budget": budget.trials, "seconds": budget.seconds, "seed": budget.seed}
+        facts |= {"budget": options.budget, "seconds": options.seconds, "seed": options.seed}
         winner, ours = self._tune(row.tuner, row.suite) if row.tuner else (None, [])
-        outcome = Comparison(self._worker, workload, budget, [*ours, *(row.entries or ())]).outcome()
+        outcome = Comparison(self._worker, workload, options, [*ours, *(row.entries or ())]).outcome()
         if row.tuner and winner and (status := ours[0].facts.get("status")) in ("wrong", "crashed", "hung"):
             row.tuner.reject(winner, status, ours[0].facts["cause"])
         return self._head | self.machine.provenance() | facts | outcome

@@ -16,7 +16,7 @@ _IS_TABLE = opens_with(r"# .*\n\nTimes are measured on ", "format,suite,workload
 _IS_PLOT = opens_with(r"(?s).PNG.{0,200}Matplotlib")
 
 
-class Store:
+class BenchStore:
     def __init__(self, results: Path, gpu: str, force: bool = False) -> None:
         self.folder, self._force = results / folder_name(gpu), force
         self.records = self.folder / RECORDS

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ptxgen.bench.comparison import MOST_LOST, Budget
+from ptxgen.bench.comparison import MOST_LOST, BenchOptions
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.worker import BenchWorker
 from ptxgen.bench.workload import OpWorkload
-from ptxgen.common.workers import Pool, Worker
+from ptxgen.common.workers import ProcessPool, Worker
 from ptxgen.opdef.choice import candidates
 from ptxgen.spec import load_spec
 from ptxgen.tune.limits import Limits
@@ -19,7 +19,7 @@ from ptxgen.tune.search import Search
 from ptxgen.tune.store import Store
 from ptxgen.tune.strategies import DEFAULT_STRATEGY
 from ptxgen.tune.trial import Standings, Status, Trial
-from ptxgen.tune.trials import Setting, Trials
+from ptxgen.tune.trials import Trials, TuningTask
 from ptxgen.tune.worker_pool import WorkerPool
 
 T = TypeVar("T")
@@ -30,10 +30,10 @@ class _TuningWorker:
         self._worker, self._workload = worker, workload
 
     def call(self, job: Callable[[Runner], T], limit: float) -> T:
-        return self._worker.call(partial(_on_bench_worker, self._workload, job), limit)
+        return self._worker.call(partial(_on_timer, self._workload, job), limit)
 
 
-def _on_bench_worker(workload: OpWorkload[Any, Any], job: Callable[[Runner], T], bench_worker: BenchWorker) -> T:
+def _on_timer(workload: OpWorkload[Any, Any], job: Callable[[Runner], T], bench_worker: BenchWorker) -> T:
     bench_worker.timer.workload = workload
     return job(bench_worker.timer)
 
@@ -44,18 +44,18 @@ class Tuner:
     def __init__(
         self,
         worker: Worker[BenchWorker],
-        builders: Pool,
+        builders: ProcessPool,
         device_info: DeviceInfo,
         workload: OpWorkload[Any, Any],
-        budget: Budget,
+        options: BenchOptions,
     ) -> None:
         self._workload = workload
         self._pool = WorkerPool(device_info, [_TuningWorker(worker, workload)], builders)
         self._target = workload.target or self._pool.target
         space = candidates(workload.op, self._target, workload.axes)
-        limits = Limits(budget.trials, None, budget.time_limit, MOST_LOST, workload.may_run)
-        self._setting = Setting(workload.op, workload.shape, budget.seed, limits)
-        self._search = Search(self._pool, space, self._setting, DEFAULT_STRATEGY)
+        limits = Limits(options.budget, None, options.time_limit, MOST_LOST, workload.may_run)
+        self._task = TuningTask(workload.op, workload.shape, options.seed, limits)
+        self._search = Search(self._pool, space, self._task, DEFAULT_STRATEGY)
         self._search.build_ahead()
 
     def run(self, results: Path, name: str, force: bool) -> Standings:
@@ -63,11 +63,11 @@ class Tuner:
         self._store = store = Store(
             results, name, self._target, pool.basis(self._target), pool.model(self._target), force
         )
-        self._trials = Trials(pool, store, self._setting)
+        self._trials = Trials(pool, store, self._task)
         spec = replace(load_spec({"op": workload.op.name}), op=workload.op, shapes=(workload.shape,))
         self._search.run(self._trials, store.winners(spec))
         standings = self._search.standings(self._trials)
-        store.crown(standings.winner)
+        store.save_winner(standings.winner)
         store.retract_wrong_winners()
         return standings
 

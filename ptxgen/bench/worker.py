@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from ptxgen.bench.kernel import Kernel
 from ptxgen.bench.machine import Machine
 from ptxgen.bench.suite import Contender, Workload
 from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.monitor import Monitor
-from ptxgen.cuda.timing import Graph, captured, time_interleaved
+from ptxgen.cuda.timing import Graph, time_interleaved
 from ptxgen.opdef import Op, Shape
 from ptxgen.tune.build import Built
+from ptxgen.tune.checked_graph import CheckedGraph, checked_graph
 from ptxgen.tune.runners import DeviceInfo, Timer, gpu_model
 from ptxgen.verify import Verdict
 
@@ -50,27 +52,21 @@ class BenchWorker:
 
     def admit(self, number: int, contender: Contender) -> tuple[Verdict, str]:
         with ExitStack() as cleanup:
-            verdict, made_by, graph = self.judged_graph(contender, cleanup)
+            (verdict, graph), made_by = self.checked_graph(contender, cleanup)
             if graph:
                 self._graphs[number] = graph
                 self._contenders.push(cleanup.pop_all())
         return verdict, made_by
 
-    def judged_graph(self, contender: Contender, cleanup: ExitStack) -> tuple[Verdict, str, Graph | None]:
-        """Judge one run, and then the very graph that will be timed, in which dependent launches overlap."""
-        stage = self.stage
+    def checked_graph(self, contender: Contender, cleanup: ExitStack) -> tuple[CheckedGraph, str]:
+        """Also what made the contender's code."""
+        stage, judge = self.stage, partial(self._judged, contender)
         launcher, made_by = contender.open(stage, self._workload, cleanup)
-        stage.reset_outputs()
-        launcher(stage.addresses)
-        verdict = self._judged(contender)
-        if not verdict.ok:
-            return verdict, made_by, None
-        stage.reset_outputs()
-        graph = cleanup.enter_context(captured(self.gpu, launcher, stage.rotation))
-        verdict = verdict if stage.accumulates else self._judged(contender)
-        return verdict, made_by, graph if verdict.ok else None
+        return checked_graph(self.gpu, launcher, stage.rotation, stage, judge, cleanup), made_by
 
-    def race(self, numbers: Sequence[int], total_ms: float, rounds: int) -> tuple[list[list[float]], int | None]:
+    def time_in_turns(
+        self, numbers: Sequence[int], total_ms: float, rounds: int
+    ) -> tuple[list[list[float]], int | None]:
         """Each admitted contender's time in each round, and the clock in MHz."""
         clocks: list[int | None] = []
         graphs = [self._graphs[number] for number in numbers]
@@ -82,7 +78,6 @@ class BenchWorker:
         self._contenders.close()
 
     def _judged(self, contender: Contender) -> Verdict:
-        self.gpu.synchronize()  # before the judge loads any code
         if getattr(contender, "gives_the_answer", True):
             return self._judge()
         return Verdict(0.0, 0.0, self.gpu.broken_guards())
@@ -102,10 +97,6 @@ class _BenchTimer(Timer):
         self._bench_worker.set_up(self.workload, seed)
         self._rotation = self._bench_worker.stage.rotation
 
-    def _run(self, built: Built) -> Verdict:
-        with ExitStack() as cleanup:
-            return self._bench_worker.judged_graph(Kernel.built(built), cleanup)[0]
-
     def _inputs_are_intact(self) -> bool:
         return self._bench_worker.stage.inputs_are_intact()
 
@@ -114,7 +105,5 @@ class _BenchTimer(Timer):
         self._bench_worker.set_up(self.workload, self._seed)
         self._rotation = self._bench_worker.stage.rotation
 
-    def _graph(self, built: Built, cleanup: ExitStack) -> Graph:
-        launcher, _ = Kernel.built(built).open(self._bench_worker.stage, self.workload, cleanup)
-        launcher(self._rotation.copies[0])
-        return cleanup.enter_context(captured(self._gpu, launcher, self._rotation))
+    def _checked_graph(self, built: Built, cleanup: ExitStack) -> CheckedGraph:
+        return self._bench_worker.checked_graph(Kernel.built(built), cleanup)[0]

@@ -9,7 +9,7 @@ from ptxgen.common.extras import install_hint
 from ptxgen.errors import DeviceError, InputError, suggest
 
 if TYPE_CHECKING:
-    from ptxgen.bench import Bench, Budget, Suite
+    from ptxgen.bench import Bench, BenchOptions, Suite
     from ptxgen.bench.comparison import Record
 
 
@@ -46,9 +46,9 @@ def bench(
     """
     from functools import partial
 
-    from ptxgen.bench import Bench, Budget, all_suites, suite_of_spec
+    from ptxgen.bench import Bench, BenchOptions, all_suites, suite_of_spec
     from ptxgen.bench.worker import BenchWorker
-    from ptxgen.common.workers import Pool, StartError, Worker
+    from ptxgen.common.workers import ProcessPool, StartError, Worker
     from ptxgen.spec import load_specs
     from ptxgen.verify.devices import parse_device
 
@@ -64,27 +64,27 @@ def bench(
         specs = load_specs(paths, named_apart=True) if paths else []
         suites = [all_suites()[name] for name in dict.fromkeys(suite or ([] if paths else all_suites()))]
 
-        with Worker(partial(BenchWorker, ordinal or 0), BenchWorker.check) as worker, Pool() as pool:
+        with Worker(partial(BenchWorker, ordinal or 0), BenchWorker.check) as worker, ProcessPool() as processes:
             try:
-                session = Bench(worker, pool, results, force)
+                session = Bench(worker, processes, results, force)
             except StartError as error:
                 raise DeviceError(f"bench needs a GPU: {error}. Without one, `ptxgen tune` gives estimates") from None
             suites += [suite_of_spec(spec, session.machine) for spec in specs]
-            report = _run(session, suites, Budget(budget, seconds, time_limit, seed), as_json)
+            report = _run(session, suites, BenchOptions(budget, seconds, time_limit, seed), as_json)
         if as_json:
             print_json(report)
     if not report["ok"]:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _run(session: "Bench", suites: list["Suite"], budget: "Budget", quiet: bool) -> dict[str, Any]:
+def _run(session: "Bench", suites: list["Suite"], options: "BenchOptions", quiet: bool) -> dict[str, Any]:
     from ptxgen.bench import tables
     from ptxgen.bench.ceilings import ceilings
-    from ptxgen.bench.store import Store, can_plot
+    from ptxgen.bench.store import BenchStore, can_plot
     from ptxgen.cli.display import print_table, progress_bar
 
     machine = session.machine
-    store = Store(session.results, machine.model.name, session.force)
+    store = BenchStore(session.results, machine.model.name, session.force)
     for suite in suites:
         store.check_files(suite)
     note(f"benchmarking on {machine.model.name} ({machine.driver})")
@@ -95,7 +95,7 @@ def _run(session: "Bench", suites: list["Suite"], budget: "Budget", quiet: bool)
         records: list[Record] = []
         with progress_bar(suite.name) as progress:
             progress("", 0, len(suite.workloads))
-            for record in session.measure([(suite, workload) for workload in suite.workloads], budget):
+            for record in session.measure([(suite, workload) for workload in suite.workloads], options):
                 store.append(record)
                 records.append(record)
                 progress("", len(records), len(suite.workloads))

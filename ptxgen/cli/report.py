@@ -6,7 +6,7 @@ import typer
 from ptxgen.cli.common import Force, Json, Plugins, clear_errors, note, print_json
 
 if TYPE_CHECKING:
-    from ptxgen.tune.report import Results, Search
+    from ptxgen.tune.report import Results, StoredSearch
 
 _SHOWN = 40
 
@@ -50,19 +50,24 @@ def _print(results: "Results") -> None:
 
     hidden = ["problem", "spread", "kernel"]  # to fit a terminal
     hidden += [] if any(search.failures for search in results.searches) else ["failed"]
-    for source, searches in cells.by_source(results.searches):
+    for basis, searches in cells.by_basis(results.searches):
         rows = cells.without_empty_columns([cells.winner_row(search) for search in searches[:_SHOWN]])
-        title = f"{source}: the first {_SHOWN} of {len(searches):,} shapes" if len(searches) > _SHOWN else str(source)
+        title = (
+            f"{basis.heading}: the first {_SHOWN} of {len(searches):,} shapes"
+            if len(searches) > _SHOWN
+            else basis.heading
+        )
         print_table(title, [{key: value for key, value in row.items() if key not in hidden} for row in rows])
 
 
-def _summary(search: "Search") -> dict[str, Any]:
+def _summary(search: "StoredSearch") -> dict[str, Any]:
     spec, best = search.problem.spec, search.best
     return {
         "spec": search.name,
         **{key: spec[key] for key in ("op", "target", "shape")},
         "options": search.problem.options,
-        **search.source._asdict(),
+        "basis": search.basis.kind,
+        "gpu": search.basis.gpu,
         "trials": len(search.trials),
         "failures": len(search.failures),
         "stale": search.stale,
@@ -70,6 +75,8 @@ def _summary(search: "Search") -> dict[str, Any]:
         and {
             "config": best.config.kernel,
             "winner": best is search.winner,
-            **{key: getattr(best, key) for key in ("time_ms", "spread", "tflops", "gb_per_s", "roofline_share")},
+            **{key: getattr(best, key) for key in ("time_ms", "spread", "tflops")},
+            "gb_per_s": best.gigabytes_per_second,
+            "roofline_share": best.roofline_share,
         },
     }

@@ -51,7 +51,7 @@ def tune(
     plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
-    """Search for the fastest kernel that is right. With no GPU, rank by a cost model and verify the leaders.
+    """Search for the fastest kernel that is right. With no GPU, rank by a cost model and verify the best ones.
 
     A rerun goes on from the trials that are stored.
 

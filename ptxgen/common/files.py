@@ -1,5 +1,6 @@
 """Reading the user's files, and keeping their text from steering a file's name, a terminal or a table."""
 
+import json
 import re
 from pathlib import Path
 
@@ -17,6 +18,11 @@ def read_bytes(path: Path, limit: int) -> bytes:
     if len(data) > limit:
         raise InputError(f"{path}: the file is larger than the limit of {limit:,} bytes")
     return data
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """A user's file as text: UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def has_text(path: Path, text: str) -> bool:

@@ -149,7 +149,7 @@ def report(message: object, limit: float) -> None:
     _parent.send(("report", message, limit))
 
 
-class Pool:
+class ProcessPool:
     """Workers with no state, one to a core, at low priority. Jobs start in the order in which they are given."""
 
     def __init__(self, size: int | None = None, deadline: float = math.inf) -> None:

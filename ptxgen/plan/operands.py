@@ -52,14 +52,22 @@ class Operands:
     def __exit__(self, *_: object) -> None:
         self._allocations.close()
 
-    @contextmanager
-    def prepared(self, plan: Plan) -> Iterator[dict[str, Placement]]:
-        """Every tensor of `plan`, with the outputs restored and fresh scratch."""
-        plan.check(self.sizes)
+    @property
+    def accumulates(self) -> bool:
+        """Whether a run reads the output of the run before."""
+        return any(name in self._values for name in self._outputs())
+
+    def reset_outputs(self) -> None:
         for name, placement in self._outputs().items():
             self.device.poison(placement.base)
             if name in self._values:
                 placement.write(self._values[name])
+
+    @contextmanager
+    def prepared(self, plan: Plan) -> Iterator[dict[str, Placement]]:
+        """Every tensor of `plan`, with the outputs restored and fresh scratch."""
+        plan.check(self.sizes)
+        self.reset_outputs()
         with ExitStack() as allocations:
             scratch = [Layout(tensor, self.sizes) for tensor in plan.tensors.values() if tensor.role == "scratch"]
             yield self.placements | {layout.tensor.name: self._place(allocations, layout) for layout in scratch}
@@ -68,6 +76,10 @@ class Operands:
         with self.prepared(plan) as placements:
             addresses = {name: placement.address for name, placement in placements.items()}
             findings = self.device.run(ptx, plan.calls(self.sizes, addresses))
+        return self.outcome(findings)
+
+    def outcome(self, findings: list[Finding]) -> Outcome:
+        """The outputs as they are now. Any write to their padding is added to the device's `findings`."""
         outputs = {}
         for name, placement in self._outputs().items():
             outputs[name], stray = placement.read()

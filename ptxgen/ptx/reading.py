@@ -1,13 +1,12 @@
 """A PTX file's modules. A compiler's output has one, and that of `cuobjdump -ptx` may have many."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ptxgen.common.files import read_bytes
+from ptxgen.common.files import decode, read_bytes
 from ptxgen.errors import InputError, PtxError, suggest
 from ptxgen.ptx import ir
 from ptxgen.ptx.parser import parse_module
@@ -81,7 +80,7 @@ def naming_file(path: Path) -> Iterator[None]:
 def _read_text(path: Path) -> str:
     data = read_bytes(path, MAX_BYTES)
     # Bytes that are not text matter only outside comments, where parsing stops at them.
-    text, _, rest = data.decode(json.detect_encoding(data), errors="replace").partition("\0")
+    text, _, rest = decode(data, errors="replace").partition("\0")
     if rest.strip("\0 \t\r\n"):  # NVRTC's output ends in a NUL, to which an editor adds a newline
         raise InputError(f"{path}: this is a binary file{', perhaps a cubin' * text.startswith(_ELF)}, not PTX text")
     if not text.strip():

@@ -14,7 +14,7 @@ from ptxgen.spec.trial_records import FAILING, RECORDS, sound_records
 _FAULTS = ("wrong", "crashed")  # these are the code's own, whatever the shape and the GPU
 
 
-class Entry(NamedTuple):
+class KernelHistory(NamedTuple):
     """One kernel on one problem in one file: its latest line, and whether it is confirmed and has not failed since."""
 
     path: Path
@@ -35,7 +35,7 @@ class History:
     """`results` is the whole folder, one spec's or one GPU's. Unless `strict`, an unreadable file is left out."""
 
     def __init__(self, results: Path, strict: bool = True) -> None:
-        self.results, self._files = results, dict[Path, dict[str, Entry]]()
+        self.results, self._files = results, dict[Path, dict[str, KernelHistory]]()
         for path in (each for each in self.paths(RECORDS) if each.is_file()):
             try:
                 state = path.stat()
@@ -44,7 +44,7 @@ class History:
                 if strict:
                     raise
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[KernelHistory]:
         return (entry for entries in self._files.values() for entry in entries.values())
 
     def paths(self, pattern: str) -> list[Path]:
@@ -53,10 +53,10 @@ class History:
     def add(self, path: Path, record: Record) -> None:
         _add(self._files.setdefault(path, {}), path, record)
 
-    def find(self, path: Path, spec: Mapping[str, Any]) -> Entry | None:
+    def find(self, path: Path, spec: Mapping[str, Any]) -> KernelHistory | None:
         return self._files.get(path, {}).get(kernel_key(spec))
 
-    def fault(self, spec: Mapping[str, Any], code_hash: str | None, run: str) -> Entry | None:
+    def fault(self, spec: Mapping[str, Any], code_hash: str | None, run: str) -> KernelHistory | None:
         """A standing failure of the same code on any problem, or a later run's of the same kernel on this one."""
         for entry in (each for each in self if each.status in _FAULTS):
             if entry.code_hash == code_hash or (entry.run > run and kernel_key(entry.spec) == kernel_key(spec)):
@@ -74,14 +74,14 @@ def place_name(basis: str, gpu: str, target: str) -> str:
 
 
 @lru_cache(maxsize=256)  # the Python calls ask for every new shape
-def _entries(path: Path, *version: int) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def _entries(path: Path, *version: int) -> dict[str, KernelHistory]:
+    entries: dict[str, KernelHistory] = {}
     for record in sound_records(path, lambda *_: None):
         _add(entries, path, record)
     return entries
 
 
-def _add(entries: dict[str, Entry], path: Path, record: Record) -> None:
+def _add(entries: dict[str, KernelHistory], path: Path, record: Record) -> None:
     spec, status = record["spec"], record["status"]
     if status in ("unverified", "refused"):  # the kernel did not run, which says nothing against it
         return
@@ -90,4 +90,4 @@ def _add(entries: dict[str, Entry], path: Path, record: Record) -> None:
     place = place_name(record["basis"], record["gpu"], spec["target"])
     has_failed, run = failed or bool(before and before.has_failed), record.get("run") or ""
     figures = map(record.get, ("code_hash", "time_ms", "first_ms", "race"))
-    entries[key] = Entry(path, place, spec, status, confirmed, has_failed, record.get("cause"), run, *figures)
+    entries[key] = KernelHistory(path, place, spec, status, confirmed, has_failed, record.get("cause"), run, *figures)

@@ -60,8 +60,8 @@ def fastest(kernels: Iterable[tuple[T, Timed, Hashable | None]]) -> T:
     timings = defaultdict[object, list[tuple[T, Timed]]](list)
     for index, (kernel, times, final) in enumerate(kernels):
         timings[final or index].append((kernel, times))
-    leaders = (min(each, key=lambda pair: pair[1].time_ms or math.inf) for each in timings.values())
-    return min(leaders, key=lambda pair: pair[1].first_ms or pair[1].time_ms or math.inf)[0]
+    firsts = (min(each, key=lambda pair: pair[1].time_ms or math.inf) for each in timings.values())
+    return min(firsts, key=lambda pair: pair[1].first_ms or pair[1].time_ms or math.inf)[0]
 
 
 def _fault(record: Record) -> str | None:

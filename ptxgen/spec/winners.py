@@ -13,7 +13,7 @@ from ptxgen.opdef.choice import choose, mean_log_estimate
 from ptxgen.opdef.registry import plugin_source
 from ptxgen.ptx.targets import Target
 from ptxgen.spec.emit import emit, full_spec
-from ptxgen.spec.history import Entry, History, kernel_key, place_name
+from ptxgen.spec.history import History, KernelHistory, kernel_key, place_name
 from ptxgen.spec.load import UnknownOp, load_spec
 from ptxgen.spec.spec import Spec
 from ptxgen.spec.trial_records import RECORDS, fastest
@@ -31,7 +31,7 @@ class Confirmed:
     """A stored kernel that has passed the edge cases, made afresh for the spec that asks."""
 
     candidate: Candidate
-    entry: Entry
+    entry: KernelHistory
     exact: bool  # it was tuned on the asking spec's own routing
 
     @property
@@ -107,7 +107,7 @@ def confirmed_kernels(spec: Spec, shape: Shape, history: History, target: Target
             yield Confirmed(candidate, entry, tuned.shapes[0].to_dict() == shape.to_dict())
 
 
-def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[Entry, Spec]]:
+def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[KernelHistory, Spec]]:
     """The confirmed kernels of an op with these sizes. A winner's file counts too, unless its trials have failed."""
     filed = set()
     for path in history.paths(f"{_stem(shape)}[-.]*yaml"):
@@ -117,7 +117,7 @@ def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[Entry, Spe
             continue
         with suppress(InputError):  # this ptxgen cannot make its kernel
             keys = full_spec(tuned.name, tuned.choose(), tuned.shapes)
-            entry = history.find(path.with_name(RECORDS), keys) or Entry(path, path.resolve().parent.name, keys)
+            entry = history.find(path.with_name(RECORDS), keys) or KernelHistory(path, path.resolve().parent.name, keys)
             filed.add((path.parent, kernel_key(keys)))
             if entry.confirmed or not entry.has_failed:
                 yield entry._replace(path=path), tuned

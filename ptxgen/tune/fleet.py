@@ -7,7 +7,7 @@ from operator import methodcaller
 from typing import Self
 
 from ptxgen.common.provenance import source_hash
-from ptxgen.common.workers import JobError, Pool, StartError
+from ptxgen.common.workers import JobError, ProcessPool, StartError
 from ptxgen.cuda.driver import Driver
 from ptxgen.errors import DeviceError
 from ptxgen.ptx.targets import Target
@@ -15,7 +15,7 @@ from ptxgen.tune.runners import DeviceInfo, worker_on
 from ptxgen.tune.worker_pool import PATIENCE, DeviceWorker, WorkerPool
 from ptxgen.verify.devices import parse_device
 
-_MOST_EMULATORS = 4  # on this machine: only a few leaders take long
+_MOST_EMULATORS = 4  # on this machine: only the few candidates that are confirmed take long
 
 
 class Fleet:
@@ -29,7 +29,7 @@ class Fleet:
 
     def __enter__(self) -> Self:
         with ExitStack() as opening:
-            self._builders = opening.enter_context(Pool())
+            self._builders = opening.enter_context(ProcessPool())
             self._cluster = None
             if self._address is not None:
                 from ptxgen.tune.cluster import Cluster
@@ -43,7 +43,7 @@ class Fleet:
 
     def pick(self, target: Target) -> tuple[WorkerPool, str]:
         """The largest pool that can run code of `target`, and a line that says what it is."""
-        pools = [] if self._kind == "emulator" else self._hired(gpus=True)
+        pools = [] if self._kind == "emulator" else self._started_pools(gpus=True)
         reason, where = self._no_gpu, "" if self._cluster is None else " of the Ray cluster"
         for pool in pools:
             assert pool.device_info.model
@@ -55,11 +55,11 @@ class Fleet:
             reason = f"{pool.device_info.model.name} cannot run {target.name} code"
         if self._kind == "cuda":
             raise DeviceError(f"cannot use cuda{'' if self._ordinal is None else f':{self._ordinal}'}: {reason}")
-        for pool in self._hired(gpus=False):
+        for pool in self._started_pools(gpus=False):
             return pool, f"the emulator, in {pool.size} workers{where} ({reason})"
         raise DeviceError(f"no worker could be started: {self._no_gpu}")
 
-    def _hired(self, gpus: bool) -> list[WorkerPool]:
+    def _started_pools(self, gpus: bool) -> list[WorkerPool]:
         if gpus not in self._pools:
             workers, alike = self._workers(gpus), defaultdict[DeviceInfo, list[DeviceWorker]](list)
             with ThreadPoolExecutor(max(1, len(workers))) as threads:

@@ -10,7 +10,7 @@ from ptxgen.opdef.family import any_candidate
 
 @dataclass(frozen=True)
 class Limits:
-    """For each shape. Failures and stored trials count against the budget, and the leaders are settled even after the
+    """For each shape. Failures and stored trials count against the budget, and the fastest are verified even after the
     time is up. A candidate has hung after `time_limit` seconds.
     """
 

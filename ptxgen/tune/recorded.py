@@ -13,7 +13,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ptxgen.common.documents.syntax import decode
+from ptxgen.common.documents.syntax import text_of
 from ptxgen.common.documents.values import Unreadable
 from ptxgen.common.files import printable, read_bytes
 from ptxgen.errors import InputError
@@ -68,14 +68,14 @@ def read_table(path: Path) -> list[Recording]:
         raise InputError(f"{path}:{line}: the table has times but no column of settings")
     table = list(_records(path, header, rows))
     comma = _has_decimal_comma(path, {line: row[_TIME] for line, row in table}, separator)
-    setting = cache(lambda text: _setting(_with_point(text) if comma else text))
+    task = cache(lambda text: _task(_with_point(text) if comma else text))
     problems: dict[tuple[tuple[str, str], ...], dict[tuple[Any, ...], float | None]] = {}
     lines: dict[object, int] = {}
     for line, row in table:
         where = f"{path}:{line}"
         row |= {key: row[key].lower() for key in ("basis", "status") if key in row and key not in keys}
         problem = tuple((key, row[key]) for key in _PROBLEM if ours and key in row)
-        values = tuple(setting(row[key]) for key in keys)
+        values = tuple(task(row[key]) for key in keys)
         if (first := lines.setdefault((problem, values), line)) != line:
             raise InputError(f"{where}: the configuration repeats that of line {first}; keep one row for each")
         time = _time(where, row[_TIME])
@@ -103,7 +103,7 @@ def _text(path: Path) -> str:
         if len(data) > MOST_BYTES:
             raise InputError(f"{path}: the file unpacks to more than the limit of {MOST_BYTES:,} bytes")
     try:
-        return decode(data)
+        return text_of(data)
     except Unreadable as error:
         raise InputError(f"{path}:{error.line}: {error}") from error
 
@@ -205,7 +205,7 @@ def _time(where: str, text: str) -> float | None:
     return float(number)
 
 
-def _setting(text: str) -> Any:
+def _task(text: str) -> Any:
     """The inverse of `setting_text`. An empty cell is a setting that the row's family lacks."""
     if re.fullmatch(f"[-+]?{_WHOLE}", text):
         return int(text)

@@ -12,7 +12,7 @@ from ptxgen.common.provenance import source_hash
 from ptxgen.common.workers import Worker
 from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.monitor import Monitor
-from ptxgen.cuda.timing import Graph, captured, median_and_spread, plan_launcher, rotated, time_graph, time_interleaved
+from ptxgen.cuda.timing import median_and_spread, plan_launcher, rotated, time_graph, time_interleaved
 from ptxgen.emulator import Emulator
 from ptxgen.errors import KernelFault
 from ptxgen.opdef import Case, Op, Shape
@@ -21,6 +21,7 @@ from ptxgen.opdef.registry import definition_of
 from ptxgen.plan.device import Device
 from ptxgen.ptx.targets import target_for
 from ptxgen.tune.build import Built
+from ptxgen.tune.checked_graph import CheckedGraph, checked_graph
 from ptxgen.verify import Problem, Verdict, edge_cases, select_cases
 from ptxgen.verify.run import run_cases
 from ptxgen.verify.selection import does_not_fit
@@ -28,7 +29,7 @@ from ptxgen.verify.selection import does_not_fit
 Facts: TypeAlias = dict[str, Any]  # values for a trial's fields
 
 _CLEARLY_SLOWER = 1.5  # times the best so far
-_RACE_MS, _RACE_ROUNDS = 100.0, 12  # for each finalist
+_FINAL_MS, _FINAL_ROUNDS = 100.0, 12  # for each finalist
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,12 @@ class Runner(ABC):
     @abstractmethod
     def trial(self, built: Built, best_ms: float | None) -> Facts: ...
 
-    def race(self, finalists: Sequence[Built]) -> list[Facts]:
+    def final_timing(self, finalists: Sequence[Built]) -> list[Facts]:
+        """Each one's time. If any is found wrong now, none is timed, and only those to blame have facts."""
         raise NotImplementedError("only a GPU can time")
 
     def confirm(self, built: Built) -> Facts:
-        """Run a leader on edge cases: sizes are run-time parameters, so it will meet more than one."""
+        """Run a would-be winner on edge cases: sizes are run-time parameters, so it will meet more than one."""
         for result in run_cases(built.kernel, self._confirming_cases(built), self._device, self._seed):
             if result.crashed:
                 raise KernelFault(f"on {result.case.shape}: {result.verdict.problems[0]}")
@@ -142,21 +144,25 @@ class Timer(Runner):
     def trial(self, built: Built, best_ms: float | None) -> Facts:
         # Where ptxas refused it, the driver's own compiler still gets its chance.
         compiler = self._gpu.modules.load(built.kernel.ptx, built.assembled).compiler
-        facts = _facts(self._judge(built)) | {"compiler": compiler}
-        if facts["status"] != "verified":
-            return facts
         with ExitStack() as cleanup:
-            graph, facts["cold"] = self._graph(built, cleanup), self._rotation.cold
+            ((verdict, graph),), _ = self._checked_graphs([built], cleanup)
+            facts = _facts(verdict) | {"compiler": compiler}
+            if graph is None:
+                return facts
+            facts["cold"] = self._rotation.cold
             rough_ms = graph.replay_ms / graph.runs
             if best_ms is not None and rough_ms > _CLEARLY_SLOWER * best_ms:
                 return facts | {"stage": "screened", "time_ms": rough_ms}
             time_ms, spread = time_graph(self._gpu, graph)
         return facts | {"time_ms": time_ms, "spread": spread}
 
-    def race(self, finalists: Sequence[Built]) -> list[Facts]:
+    def final_timing(self, finalists: Sequence[Built]) -> list[Facts]:
         with ExitStack() as cleanup:
-            graphs = [self._graph(built, cleanup) for built in finalists]
-            samples = time_interleaved(self._gpu, graphs, _RACE_MS * len(graphs), _RACE_ROUNDS)
+            checked, can_blame = self._checked_graphs(finalists, cleanup)
+            graphs = [each.graph for each in checked if each.graph]
+            if len(graphs) < len(finalists):
+                return [_facts(each.verdict) if can_blame and not each.graph else {} for each in checked]
+            samples = time_interleaved(self._gpu, graphs, _FINAL_MS * len(graphs), _FINAL_ROUNDS)
         return [{"time_ms": time_ms, "spread": spread} for time_ms, spread in map(median_and_spread, samples)]
 
     def _confirming_cases(self, built: Built) -> list[Case]:
@@ -170,28 +176,33 @@ class Timer(Runner):
         self._rotation = self._cleanup.enter_context(rotated(self._gpu, self._operands.placements))
         self._staged = self._problem.op, self._problem.shape, self._seed
 
-    def _judge(self, built: Built) -> Verdict:
-        """A failure on inputs that have been overwritten may be an earlier candidate's fault, so it gets fresh ones."""
-        for _ in range(2):
-            if (verdict := self._run(built)).ok or self._inputs_are_intact():
-                break
-            self._upload()
-        return verdict
+    def _checked_graphs(self, builds: Sequence[Built], cleanup: ExitStack) -> tuple[list[CheckedGraph], bool]:
+        """Also whether the inputs can be ruled out as the cause of a failure.
 
-    def _run(self, built: Built) -> Verdict:
-        return self._problem.judge(self._operands.run(built.kernel.plan, built.kernel.ptx))
+        A failure on inputs that have been overwritten may be an earlier candidate's fault, so it gets fresh ones.
+        """
+        for _ in range(2):
+            with ExitStack() as attempt:
+                checked = [self._checked_graph(built, attempt) for built in builds]
+                if all(each.graph for each in checked) or self._inputs_are_intact():
+                    cleanup.push(attempt.pop_all())
+                    return checked, True
+            self._upload()
+        return checked, False
+
+    def _judge(self) -> Verdict:
+        return self._problem.judge(self._operands.outcome(self._gpu.broken_guards()))
 
     def _inputs_are_intact(self) -> bool:
         return self._operands.inputs_are_intact()
 
-    def _graph(self, built: Built, cleanup: ExitStack) -> Graph:
+    def _checked_graph(self, built: Built, cleanup: ExitStack) -> CheckedGraph:
         gpu, plan = self._gpu, built.kernel.plan
         module = cleanup.enter_context(gpu.modules.pinned(built.kernel.ptx, built.assembled))
         placements = cleanup.enter_context(self._operands.prepared(plan))
         scratch = {name: each.address for name, each in placements.items() if name not in self._operands.placements}
         launcher = plan_launcher(gpu, module, plan, self._operands.sizes, scratch)
-        launcher(self._rotation.copies[0])
-        return cleanup.enter_context(captured(gpu, launcher, self._rotation))
+        return checked_graph(gpu, launcher, self._rotation, self._operands, self._judge, cleanup)
 
 
 def _facts(verdict: Verdict, shape: Shape | None = None) -> Facts:

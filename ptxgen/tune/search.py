@@ -1,4 +1,4 @@
-"""The search of one shape: try the candidates that the strategy asks for, then settle the leaders."""
+"""The search of one shape: try the candidates that the strategy asks for, then verify the fastest."""
 
 import time
 from collections import deque
@@ -9,31 +9,31 @@ from contextlib import contextmanager
 from ptxgen.opdef import Candidate
 from ptxgen.tune.strategies import Strategy, make_strategy
 from ptxgen.tune.trial import Standings, Trial
-from ptxgen.tune.trials import Setting, Trials
+from ptxgen.tune.trials import Trials, TuningTask
 from ptxgen.tune.worker_pool import WorkerPool
 
 Progress = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
 _AHEAD = 6  # candidates that are built while the workers run others
-_ESTIMATED_LEADERS = 3  # an estimate may be wrong, so the runners-up are confirmed too
+_CONFIRMED_ESTIMATES = 3  # an estimate may be wrong, so the runners-up are confirmed too
 
 
 class Search:
-    def __init__(self, pool: WorkerPool, space: Sequence[Candidate], setting: Setting, strategy: str) -> None:
-        self._pool, self._setting, self._limits, self._strategy = pool, setting, setting.limits, strategy
-        self._space = list(filter(setting.limits.may_run, space))
-        self._prior = [each.estimate(setting.shape, pool.model(each.target)) for each in self._space]
+    def __init__(self, pool: WorkerPool, space: Sequence[Candidate], task: TuningTask, strategy: str) -> None:
+        self._pool, self._task, self._limits, self._strategy = pool, task, task.limits, strategy
+        self._space = list(filter(task.limits.may_run, space))
+        self._prior = [each.estimate(task.shape, pool.model(each.target)) for each in self._space]
         self._resumed = 0
 
     def standings(self, trials: Trials) -> Standings:
-        return Standings(self._setting.shape, trials.ranked(), self._resumed)
+        return Standings(self._task.shape, trials.ranked(), self._resumed)
 
     def build_ahead(self) -> None:
         """Start on the candidates that a fresh search opens with, for a caller whose GPU is still busy."""
         strategy = self._new_strategy()
         for _ in range(min(self._limits.budget, self._pool.size + _AHEAD)):
             if (index := strategy.ask()) is not None:
-                self._pool.build(self._space[index], self._setting.shape)
+                self._pool.build(self._space[index], self._task.shape)
 
     def run(
         self, trials: Trials, winners: Sequence[Candidate], fresh: bool = False, progress: Progress = lambda *_: None
@@ -50,11 +50,11 @@ class Search:
             else [each for each in dict.fromkeys([*winners, *again]) if each in places and each not in known]
         )
         self._explore(trials, strategy, deque(places[each] for each in first), progress)
-        self._settle(trials, progress)
+        self._confirm_fastest(trials, progress)
 
     def _new_strategy(self) -> Strategy:
         points = [each.settings() for each in self._space]
-        return make_strategy(self._strategy, points, self._prior, self._setting.seed)
+        return make_strategy(self._strategy, points, self._prior, self._task.seed)
 
     def _explore(self, trials: Trials, strategy: Strategy, first: deque[int], progress: Progress) -> None:
         begun, started, running = self._resumed, time.monotonic(), deque[tuple[int, Future[Trial | None]]]()
@@ -74,20 +74,20 @@ class Search:
                 else:
                     return
 
-    def _settle(self, trials: Trials, progress: Progress) -> None:
-        """Until the leaders have passed the edge cases too. One that fails makes way for the next."""
+    def _confirm_fastest(self, trials: Trials, progress: Progress) -> None:
+        """Run the fastest on the edge cases too. If one fails, the next fastest is checked."""
         measured = self._pool.device_info.model is not None
-        wanted = 1 if measured else _ESTIMATED_LEADERS
+        wanted = 1 if measured else _CONFIRMED_ESTIMATES
         trials.drop_faulty()
         with _threads(wanted) as threads:
             while True:
                 if measured:
                     progress("timing the finalists", 0, 1)
-                    trials.race()
-                leaders = [each for each in trials.ranked() if each.time_ms and not each.same_code_as][:wanted]
-                if not (unconfirmed := [each for each in leaders if not each.confirmed]):
+                    trials.time_finalists()
+                fastest = [each for each in trials.ranked() if each.time_ms and not each.same_code_as][:wanted]
+                if not (unconfirmed := [each for each in fastest if not each.confirmed]):
                     return
-                progress("verifying", len(leaders) - len(unconfirmed), len(leaders))
+                progress("verifying", len(fastest) - len(unconfirmed), len(fastest))
                 list(threads.map(trials.confirm, unconfirmed))
 
 

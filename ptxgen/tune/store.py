@@ -6,7 +6,6 @@ Estimates and each GPU's measurements have folders of their own, so that one nev
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,14 +22,13 @@ from ptxgen.opdef.gpus import Gpu
 from ptxgen.ptx.targets import Target
 from ptxgen.spec import Spec, load_spec
 from ptxgen.spec.emit import full_spec
-from ptxgen.spec.history import Entry, History, kernel_key, place_name
+from ptxgen.spec.history import History, KernelHistory, kernel_key, place_name
 from ptxgen.spec.trial_records import RECORD_FORMAT, RECORDS, sound_records
 from ptxgen.spec.winners import confirmed_kernels, winner_name
 from ptxgen.tune.tables import csv_table, markdown_table
-from ptxgen.tune.trial import Basis, Standings, Trial
+from ptxgen.tune.trial import RESULT_KEYS, Basis, Standings, Trial
 
-_FACTS = [each.name for each in fields(Trial) if each.name not in ("candidate", "shape")]
-_NEEDED = set(_FACTS) - {"source"}  # without it, a trial's code is generated again to be compared
+_NEEDED = set(RESULT_KEYS) - {"source"}  # without it, a trial's code is generated again to be compared
 _IS_WINNER = opens_with("# The best of ptxgen tune at")
 _IS_TABLE = opens_with(r"# .*\n\nTarget \w+\. Times are \*\*", r"format,spec,target,basis,gpu,|\n\Z")
 
@@ -72,7 +70,7 @@ class Store:
             return [each.candidate for each in found if each.entry.place == self.folder.name]
         return []
 
-    def fault(self, trial: Trial) -> Entry | None:
+    def fault(self, trial: Trial) -> KernelHistory | None:
         """Where its code has been found wrong, on any shape and under any name."""
         return self._history.fault(self._spec(trial.candidate, trial.shape), trial.code_hash, self._run)
 
@@ -80,7 +78,7 @@ class Store:
         append_record(self._records, record := self._record(trial) | more)
         self._history.add(self._records, record)
 
-    def crown(self, winner: Trial | None) -> None:
+    def save_winner(self, winner: Trial | None) -> None:
         if winner:
             self.append(winner, winner=True)
             heading = printable(f"# The best of ptxgen tune at {winner.time_ms:.4g} ms: {self._basis}.")
@@ -116,10 +114,10 @@ class Store:
         basis, candidate, shape = self._basis, trial.candidate, trial.shape
         head = {"format": RECORD_FORMAT, "run": self._run, "ptxgen": __version__}
         context = {"basis": basis.kind, "gpu": basis.gpu, "driver": basis.driver}
-        problem = {"spec": self._spec(candidate, shape), "flops": shape.flops}
-        problem["bytes"] = candidate.op.bytes_moved(shape)
+        flops, moved = trial.work
+        problem = {"spec": self._spec(candidate, shape), "flops": flops, "bytes": moved}
         problem["floor_ms"] = self._model and 1e3 * max(candidate.roofline(shape, self._model))
-        return head | context | problem | {key: getattr(trial, key) for key in _FACTS}
+        return head | context | problem | {key: getattr(trial, key) for key in RESULT_KEYS}
 
 
 def _is_whole(record: dict[str, Any]) -> bool:
@@ -128,4 +126,4 @@ def _is_whole(record: dict[str, Any]) -> bool:
 
 
 def _trial(candidate: Candidate, shape: Shape, record: dict[str, Any]) -> Trial:
-    return Trial(candidate, shape, **{key: record[key] for key in _FACTS if key in record})
+    return Trial(candidate, shape, **{key: record[key] for key in RESULT_KEYS if key in record})

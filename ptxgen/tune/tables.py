@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ptxgen.common.files import markdown_text, printable
 from ptxgen.opdef.family import setting_text
 from ptxgen.ptx.targets import Target
-from ptxgen.tune.trial import Basis, Standings, Trial
+from ptxgen.tune.trial import Basis, Standings, Trial, TrialResult
 
 TABLE_FORMAT = 1
 
@@ -18,7 +18,7 @@ def cells(trial: Trial, basis: Basis) -> dict[str, str]:
     def figure(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
-    about = "" if basis.measured else "est. "
+    about = basis.prefix
     row = {key: setting_text(value) for key, value in trial.candidate.settings().items()}
     row |= {f"{about}ms": figure(trial.time_ms, ".4g"), f"{about}TFLOP/s": figure(trial.tflops, ".1f")}
     row[f"{about}GB/s"] = figure(trial.gigabytes_per_second, ".0f")
@@ -31,7 +31,7 @@ def cells(trial: Trial, basis: Basis) -> dict[str, str]:
     }
     cause = f": {trial.cause}" if trial.cause else ""
     if basis.measured:
-        row["timing"] = "shared" if trial.same_code_as else trial.stage if trial.time_ms else ""
+        row["timing"] = "shared" if trial.same_code_as else (trial.time_ms and trial.stage) or ""
     return row | {"max error": figure(trial.max_error, ".1e"), "status": trial.status + cause}
 
 
@@ -72,13 +72,28 @@ def csv_table(name: str, target: Target, basis: Basis, standings: Sequence[Stand
         | {"shape": str(trial.shape), "winner": setting_text(trial is each.winner)}
         | blank
         | {key: setting_text(value) for key, value in trial.candidate.settings().items()}
-        | {"time_ms": trial.time_ms, "spread": trial.spread, "tflops": trial.tflops}
-        | {"gb_per_s": trial.gigabytes_per_second, "registers": trial.registers, "spill_bytes": trial.spill_bytes}
-        | {"shared_bytes": trial.shared, "max_error": trial.max_error, "status": trial.status, "cause": trial.cause}
+        | csv_figures(trial)
         for each in standings
         for trial in each.trials
     ]
     return csv_rows(rows)
+
+
+def csv_figures(trial: TrialResult, **other_rates: float | None) -> dict[str, object]:
+    """The columns that table.csv and report.csv share."""
+    return {
+        "time_ms": trial.time_ms,
+        "spread": trial.spread,
+        "tflops": trial.tflops,
+        "gb_per_s": trial.gigabytes_per_second,
+        **other_rates,
+        "registers": trial.registers,
+        "spill_bytes": trial.spill_bytes,
+        "shared_bytes": trial.shared,
+        "max_error": trial.max_error,
+        "status": trial.status,
+        "cause": trial.cause,
+    }
 
 
 def csv_rows(rows: Sequence[Mapping[str, object]]) -> str:

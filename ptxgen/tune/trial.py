@@ -1,9 +1,11 @@
 """What was learnt of one candidate on one shape."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from ptxgen.opdef import Candidate, Shape
+from ptxgen.spec.trial_records import FAILING
 
 # verified: right on every case that was run. refused: ptxas, the driver or the GPU would not take it.
 Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"]
@@ -11,12 +13,12 @@ Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"
 Stage = Literal["screened", "timed", "final"]
 
 
-@dataclass(frozen=True)
-class Trial:
-    candidate: Candidate
-    shape: Shape
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TrialResult(ABC):
+    """What a line of `trials.jsonl` stores of a trial. The fields are its keys, in order."""
+
     code_hash: str
-    shared: int
+    shared: int | None = None
     status: Status = "unverified"
     cause: str | None = None
     time_ms: float | None = None  # measured or estimated, as the whole run is
@@ -28,12 +30,21 @@ class Trial:
     compiler: str | None = None
     assembler: str | None = None
     launch_hash: str = ""
-    stage: Stage = "timed"
-    first_ms: float | None = None  # a finalist's time before its race
-    race: str | None = None  # names the set of finalists
-    confirmed: bool = False  # it has passed the edge cases
+    stage: Stage | None = "timed"
+    first_ms: float | None = None  # a finalist's time before the final timing
+    race: str | None = None  # names the final timing, by its set of finalists
+    confirmed: bool | None = False  # it has passed the edge cases
     same_code_as: str | None = None  # the candidate whose result this one shares
     source: str | None = None  # the hash of the ptxgen that generated its code
+
+    @property
+    @abstractmethod
+    def work(self) -> tuple[float | None, float | None]:
+        """The FLOP and the bytes of one run."""
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILING
 
     @property
     def code(self) -> tuple[str, str]:
@@ -46,11 +57,26 @@ class Trial:
 
     @property
     def tflops(self) -> float | None:
-        return self.shape.flops / self.time_ms / 1e9 if self.time_ms else None
+        return flops / self.time_ms / 1e9 if self.time_ms and (flops := self.work[0]) else None
 
     @property
     def gigabytes_per_second(self) -> float | None:
-        return self.candidate.op.bytes_moved(self.shape) / self.time_ms / 1e6 if self.time_ms else None
+        return moved / self.time_ms / 1e6 if self.time_ms and (moved := self.work[1]) else None
+
+
+RESULT_KEYS = tuple(each.name for each in fields(TrialResult))
+
+
+@dataclass(frozen=True, slots=True)
+class Trial(TrialResult):
+    """A result with the candidate itself, as the tuner has it."""
+
+    candidate: Candidate
+    shape: Shape
+
+    @property
+    def work(self) -> tuple[float, float]:
+        return self.shape.flops, self.candidate.op.bytes_moved(self.shape)
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
@@ -71,14 +97,14 @@ class Standings:
 
     @property
     def winner(self) -> Trial | None:
-        """The leader, once it has passed the edge cases."""
-        leader = next((trial for trial in self.trials if trial.same_code_as is None), None)
-        return leader if leader and leader.confirmed and leader.status == "verified" else None
+        """The fastest, once it has passed the edge cases."""
+        fastest = next((trial for trial in self.trials if trial.same_code_as is None), None)
+        return fastest if fastest and fastest.confirmed and fastest.status == "verified" else None
 
 
 @dataclass(frozen=True)
 class Basis:
-    """What a run's times are."""
+    """What a run's times are. Those of two bases are never in one table or plot."""
 
     measured: bool
     gpu: str  # the one that was timed, or that the estimates are for
@@ -88,5 +114,16 @@ class Basis:
     def kind(self) -> str:
         return "measured" if self.measured else "estimated"
 
+    @property
+    def prefix(self) -> str:
+        """For the unit of a time, or of a figure made from one."""
+        return "" if self.measured else "est. "
+
+    @property
+    def heading(self) -> str:
+        return str(self)[0].upper() + str(self)[1:]
+
     def __str__(self) -> str:
-        return f"measured on {self.gpu} ({self.driver})" if self.measured else f"estimates for {self.gpu}, not measured"
+        if not self.measured:
+            return f"estimates for {self.gpu}, not measured"
+        return f"measured on {self.gpu} ({self.driver})" if self.driver else f"measured on {self.gpu}"

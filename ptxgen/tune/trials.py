@@ -27,7 +27,7 @@ _RESULTS = ("status", "cause", "spread", "cold", "max_error", "compiler")
 
 
 @dataclass(frozen=True)
-class Setting:
+class TuningTask:
     op: Op
     shape: Shape
     seed: int
@@ -37,11 +37,11 @@ class Setting:
 class Trials:
     """`attempt` and `confirm` may be called from many threads."""
 
-    def __init__(self, pool: WorkerPool, store: Store, setting: Setting) -> None:
-        self._pool, self._store, self._setting = pool, store, setting
+    def __init__(self, pool: WorkerPool, store: Store, task: TuningTask) -> None:
+        self._pool, self._store, self._task = pool, store, task
         self._trials: dict[Candidate, Trial] = {}
         self._firsts: dict[tuple[str, str], Future[Trial | None]] = {}  # by code and launch
-        self._lock, self._worker = threading.Lock(), threading.Semaphore(pool.size)
+        self._lock, self._free_workers = threading.Lock(), threading.Semaphore(pool.size)
 
     def ranked(self) -> list[Trial]:
         with self._lock:
@@ -49,7 +49,7 @@ class Trials:
 
     @property
     def given_up(self) -> bool:
-        most = self._setting.limits.most_lost
+        most = self._task.limits.most_lost
         return most is not None and sum(each.status in ("crashed", "hung") for each in self.ranked()) >= most
 
     def restore(
@@ -59,7 +59,7 @@ class Trials:
 
         Only a run that ended gave a result. A refusal, a crash or a timeout may have been the machine's.
         """
-        stored, kept, again = self._store.stored(candidates, self._setting.shape), [], []
+        stored, kept, again = self._store.stored(candidates, self._task.shape), [], []
         identities = [self._identity(earlier[-1]) for earlier in stored]
         for done, earlier in enumerate(stored):
             progress("reading stored trials", done, len(stored))
@@ -75,7 +75,7 @@ class Trials:
 
     def attempt(self, candidate: Candidate) -> Trial | None:
         """None if it was passed over."""
-        trial, built = self._untried(candidate, self._pool.build(candidate, self._setting.shape))
+        trial, built = self._untried(candidate, self._pool.build(candidate, self._task.shape))
         if built is None:
             return self._save(trial)
         with self._lock:
@@ -103,7 +103,7 @@ class Trials:
                 cause = f"{fault.path} has the same code as {fault.status}: {fault.cause}"
                 self._trials[trial.candidate] = replace(trial, status="wrong", cause=cause, time_ms=None)
 
-    def race(self) -> None:
+    def time_finalists(self) -> None:
         """Time the fastest again, taking turns on one GPU. Their first times were taken apart, and may be luck."""
         timed = [each for each in self.ranked() if each.time_ms and not each.same_code_as and each.stage != "screened"]
         finalists = sorted(timed, key=lambda each: each.first_ms or each.time_ms or 0)[:FINALISTS]
@@ -114,17 +114,26 @@ class Trials:
         if len(finalists) < 2 or all(each.race == name for each in finalists):
             return
         builds = [self._pool.build(each.candidate, each.shape) for each in finalists]
-        job = methodcaller("race", [each.result() for each in builds])
+        job = methodcaller("final_timing", [each.result() for each in builds])
         try:
-            results = self._pool.run(job, len(finalists) * self._setting.limits.time_limit, self._staging)
+            results = self._pool.run(job, len(finalists) * self._task.limits.time_limit, self._staging)
         except JobError:  # each ran well alone, so none can be blamed: their first times stand
             return
         for trial, facts in zip(finalists, results, strict=True):
-            self._save(replace(trial, **facts, stage="final", first_ms=trial.first_ms or trial.time_ms, race=name))
+            if facts.get("time_ms"):
+                self._save(replace(trial, **facts, stage="final", first_ms=trial.first_ms or trial.time_ms, race=name))
+            elif facts:
+                self._save_with_twins(replace(trial, **facts, confirmed=False))
+        if any(self._trials[each.candidate].failed for each in finalists):
+            self.time_finalists()
 
     def confirm(self, trial: Trial) -> Trial:
         built = self._pool.build(trial.candidate, trial.shape).result()
-        trial = self._save(self._judged(trial, methodcaller("confirm", built), _CONFIRMING))
+        return self._save_with_twins(self._judged(trial, methodcaller("confirm", built), _CONFIRMING))
+
+    def _save_with_twins(self, trial: Trial) -> Trial:
+        """Candidates with the same code fail with it."""
+        self._save(trial)
         for twin in (each for each in self.ranked() if each.same_code_as and each.code == trial.code):
             if trial.time_ms is None:
                 self._save(replace(twin, status=trial.status, cause=trial.cause, time_ms=None))
@@ -132,7 +141,7 @@ class Trials:
 
     @property
     def _staging(self) -> Job[None]:
-        return methodcaller("stage", self._setting.op, self._setting.shape, self._setting.seed)
+        return methodcaller("stage", self._task.op, self._task.shape, self._task.seed)
 
     def _identity(self, latest: Trial) -> Callable[[], object]:
         """Of the code that a stored trial's candidate has today. It is generated again only if ptxgen has changed."""
@@ -150,26 +159,26 @@ class Trials:
         self._trials[trial.candidate] = trial if trial == latest else self._save(trial)
 
     def _run(self, trial: Trial, built: Built) -> Trial | None:
-        with self._worker:  # so that what follows is decided when its turn has come
+        with self._free_workers:  # so that what follows is decided when its turn has come
             if self.given_up:
                 return None
             best = min((each.time_ms for each in self.ranked() if each.time_ms), default=None)
             return self._save(self._estimated(self._judged(trial, methodcaller("trial", built, best))))
 
     def _untried(self, candidate: Candidate, building: Future[Built]) -> tuple[Trial, Built | None]:
-        untried = partial(Trial, candidate, self._setting.shape, assembler=assembler(), source=self._pool.source)
+        untried = partial(Trial, candidate, self._task.shape, assembler=assembler(), source=self._pool.source)
         try:
             built = building.result()
         except JobError as error:
             if error.raised is MachineError:
                 raise MachineError(str(error)) from None
-            return untried("", 0, "refused", _cause(error)), None
+            return untried(code_hash="", shared=0, status="refused", cause=_cause(error)), None
         facts: Facts = {key: getattr(built, key) for key in ("registers", "spill_bytes", "launch_hash")}
-        return untried(built.code_hash, built.kernel.plan.shared, **facts), built
+        return untried(code_hash=built.code_hash, shared=built.kernel.plan.shared, **facts), built
 
     def _judged(self, trial: Trial, job: Job[Facts], patience: float = 1) -> Trial:
         try:
-            return replace(trial, **self._pool.run(job, patience * self._setting.limits.time_limit, self._staging))
+            return replace(trial, **self._pool.run(job, patience * self._task.limits.time_limit, self._staging))
         except JobError as error:
             status = "refused" if error.ending == "failed" else error.ending
             return replace(trial, status=status, cause=_cause(error), time_ms=None)

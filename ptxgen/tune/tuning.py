@@ -24,7 +24,7 @@ from ptxgen.tune.search import Progress, Search
 from ptxgen.tune.store import Store
 from ptxgen.tune.strategies import DEFAULT_STRATEGY
 from ptxgen.tune.trial import Basis, Standings
-from ptxgen.tune.trials import Setting, Trials
+from ptxgen.tune.trials import Trials, TuningTask
 from ptxgen.tune.worker_pool import OwnProcess, WorkerPool
 from ptxgen.verify import Problem
 
@@ -91,15 +91,15 @@ def tune_spec(
         store.check_files(spec.shapes)
         for shape in spec.shapes:
             alone = replace(spec, op=spec.op.suited_to([shape]), shapes=(shape,))
-            setting = Setting(alone.op, shape, seed, limits)
-            trials = Trials(pool, store, setting)
-            search = Search(pool, spec.search_space(shape, target), setting, strategy)
+            task = TuningTask(alone.op, shape, seed, limits)
+            trials = Trials(pool, store, task)
+            search = Search(pool, spec.search_space(shape, target), task, strategy)
             try:
                 search.run(trials, store.winners(alone), fresh, partial(_on_shape, progress, shape))
             except (DeviceError, MachineError) as error:
                 tuning.stopped = str(error)
             tuning.standings.append(search.standings(trials))
-            store.crown(tuning.standings[-1].winner)
+            store.save_winner(tuning.standings[-1].winner)
             if tuning.stopped:
                 break
         pool.clear()

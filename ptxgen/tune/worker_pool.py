@@ -1,4 +1,4 @@
-"""The workers of a tuning: workers that each have a device, and builders that run ahead of them on the other cores."""
+"""The tuner's workers, each with a device, and the processes that build candidates ahead of them on other cores."""
 
 import threading
 from collections import OrderedDict
@@ -79,7 +79,7 @@ class WorkerPool:
         return Basis(self.device_info.model is not None, self.model(target).name, self.device_info.driver)
 
     def build(self, candidate: Candidate, shape: Shape, assemble: bool = True) -> Future[Built]:
-        """The latest builds are kept, since a leader is raced and confirmed after its trial."""
+        """The latest builds are kept, since the fastest candidates are timed again and confirmed after their trials."""
         capability, target = self.device_info.capability, candidate.target.name
         arch = architecture(capability, target) if capability else target
         with self._lock:

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ptxgen.bench import Bench, Budget, ceilings, libraries, suite_of_spec
-from ptxgen.bench import comparison as comparison
+from ptxgen.bench import Bench, BenchOptions, ceilings, comparison, libraries, suite_of_spec
 from ptxgen.bench.ours import PTXGEN
 from ptxgen.bench.worker import BenchWorker
 from ptxgen.common.journal import read_records
@@ -136,7 +135,7 @@ def test_a_contender_that_is_wrong_anywhere_is_not_admitted(driver, monkeypatch)
         assert bench_worker.admit(0, Cublas(True))[0].ok  # what it leaves in c must not let the next one pass
         assert problem in bench_worker.admit(1, Altered(fault))[0].problems[0]
         with pytest.raises(KeyError):
-            bench_worker.race([1], 1.0, 2)
+            bench_worker.time_in_turns([1], 1.0, 2)
 
 
 @on_one_version
@@ -182,7 +181,7 @@ def test_the_drivers_release_and_the_clock_are_recorded(driver, monkeypatch):
     monkeypatch.setattr(nvml, "nvmlDeviceGetClockInfo", lambda *asked: {("handle", nvml.NVML_CLOCK_SM): 1755}[asked])
     bench_worker, _ = staged(driver, monkeypatch, Gemm(), GemmShape(1, 1, 1))
     bench_worker.admit(0, Cublas(True))
-    assert (bench_worker.machine().driver, bench_worker.race([0], 1.0, 2)[1]) == ("CUDA 13.0, 580.1", 1755)
+    assert (bench_worker.machine().driver, bench_worker.time_in_turns([0], 1.0, 2)[1]) == ("CUDA 13.0, 580.1", 1755)
 
 
 @with_stand_in
@@ -265,7 +264,7 @@ def test_a_stored_winner_is_what_is_timed_and_one_that_fails_is_retracted(driver
     suite = replace(suite_of_spec(spec, bench.machine), peers=[PTXGEN])
 
     def ours():
-        (record,) = bench.measure([(suite, suite.workloads[0])], Budget(2, 0.01))
+        (record,) = bench.measure([(suite, suite.workloads[0])], BenchOptions(2, 0.01))
         return record["peers"]["ptxgen"]
 
     assert (ours()["settings"]["tile"], len(ours()["trials"])) == ([64, 96, 64], 2)
@@ -285,7 +284,7 @@ def test_one_setting_that_a_peer_refuses_does_not_cost_it_the_others():
     built.set_result(None)
     entries = [comparison.Entry(CUBLAS_LT, built) for _ in range(4)]
     admitted = comparison.Comparison(
-        SimpleNamespace(call=call, alive=True), None, comparison.Budget(), entries
+        SimpleNamespace(call=call, alive=True), None, comparison.BenchOptions(), entries
     )._admit_all()
     assert (admitted, entries[3].facts) == ([entries[1]], {})
 

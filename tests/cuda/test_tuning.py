@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import yaml
 
 from ptxgen.common.journal import read_records
 from ptxgen.cuda import CudaDevice
+from ptxgen.cuda.timing import plan_launcher
 from ptxgen.spec import load_spec
 from ptxgen.tune import tune_spec
 from ptxgen.tune.runners import Timer
@@ -58,7 +60,7 @@ def test_a_device_is_measured_and_the_winner_written_for_its_target(driver, monk
 
 
 @with_stand_in
-def test_a_clear_loser_is_timed_briefly_and_a_lucky_first_time_loses_the_race(driver, monkeypatch, tmp_path):
+def test_a_clear_loser_is_timed_briefly_and_a_lucky_first_time_loses_the_final_timing(driver, monkeypatch, tmp_path):
     def only(tile, ms=None):
         monkeypatch.setattr(standin, "launch_ms", (lambda call: ms) if ms else honest)
         return tuned(tmp_path, BASE + f"tune: {{tile: [{list(tile)}]}}", pool)
@@ -96,6 +98,34 @@ def test_a_faulty_candidate_never_wins_and_no_other_is_blamed(driver, monkeypatc
     tuning, trials = tuned(tmp_path, SPEC, pool, fresh=True)
     assert (trials[LARGE].status, trials[LARGE].time_ms, trials[SMALL].status) == (status, None, "verified")
     assert tuning.standings[0].winner == trials[MIDDLE]
+
+
+@pytest.mark.parametrize("sound_graphs", [0, 1], ids=["in its trial", "in the final timing"])
+@on_one_version
+@with_stand_in
+def test_a_candidate_that_is_wrong_only_in_a_graph_never_wins(driver, monkeypatch, tmp_path, sound_graphs):
+    graphs = []
+
+    def launcher_of(gpu, module, plan, sizes, scratch):
+        launch, runs = plan_launcher(gpu, module, plan, sizes, scratch), []
+        if math.prod(plan.calls(sizes, dict.fromkeys(plan.tensors, elsewhere))[0].grid) > 1:
+            return launch
+        graphs.append(plan)  # of LARGE, which alone has one block
+
+        def launch_elsewhere_in_the_graph(addresses):
+            runs.append(addresses)
+            is_sound = len(runs) == 1 or len(graphs) <= sound_graphs
+            launch(addresses if is_sound else {**addresses, "c": elsewhere})
+
+        return launch_elsewhere_in_the_graph
+
+    pool = timer(driver, monkeypatch)
+    elsewhere = CudaDevice().allocate("elsewhere", 40 * 72 * 4)
+    monkeypatch.setattr("ptxgen.tune.runners.plan_launcher", launcher_of)
+    tuning, trials = tuned(tmp_path, SPEC, pool)
+    assert (trials[LARGE].status, trials[LARGE].time_ms, len(graphs)) == ("wrong", None, sound_graphs + 1)
+    assert "is nan" in trials[LARGE].cause
+    assert (tuning.standings[0].winner, trials[SMALL].status) == (trials[MIDDLE], "verified")
 
 
 @with_stand_in

@@ -111,7 +111,7 @@ def session(monkeypatch):
 
 
 def test_a_cut_off_leaves_some_of_every_suite(session, monkeypatch):
-    def measure(rows, effort):
+    def measure(rows, options):
         for index, (suite, _) in enumerate(rows):
             session.until = 0.0 if index == len(all_suites()) - 1 else session.until
             yield {"suite": suite.name, "peers": {"ptxgen": {"status": "measured", "trials": []}}}

@@ -8,7 +8,7 @@ import pytest
 
 from gpucheck import probes
 from gpucheck.probes import edits, pairs, rates, tensor_cores, timed_loop
-from gpucheck.probes.special_values import CONTROL, Format
+from gpucheck.probes.special_values import CONTROL, FloatFormat
 from ptxgen.bench.machine import Machine
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.errors import BuildError, Unavailable
@@ -100,7 +100,7 @@ def test_any_cut_off_leaves_some_of_each_kind():
 @pytest.mark.parametrize("form", tensor_cores.FORMS, ids=str)
 def test_the_emulators_recording_is_the_dot_product_of_its_inputs(ptxas, form):
     vectors = tensor_cores.build(form, H100, 1.0).vectors
-    operands, sums = Format(form.operands), Format(form.sums)
+    operands, sums = FloatFormat(form.operands), FloatFormat(form.sums)
     with np.errstate(all="ignore"):
         a, b = (operands.decode(vectors[name] >> 13 << 13 if form.operands == tf32 else vectors[name]) for name in "ab")
         exact, d = (a * b).sum(axis=1) + sums.decode(vectors["c"]), sums.decode(vectors["d_emulator"])
@@ -117,11 +117,11 @@ def test_the_emulators_recording_is_the_dot_product_of_its_inputs(ptxas, form):
 
 
 def test_special_values_are_what_their_names_say():
-    assert [hex(Format(tf32).specials()[name]) for name in ("max", "min subnormal", "signalling NaN", "-0")] == [
+    assert [hex(FloatFormat(tf32).specials()[name]) for name in ("max", "min subnormal", "signalling NaN", "-0")] == [
         "0x7f7fe000",
         "0x2000",
         "0x7f802000",
         "0x80000000",
     ]
-    assert (Format(e4m3).largest, Format(e4m3).smallest, Format(f32).smallest) == (448, 2**-9, 2**-149)
-    assert math.prod(Format(bf16).decode(np.array(Format(bf16).factors(-1.5 * 2**-149)))) == -1.5 * 2**-149
+    assert (FloatFormat(e4m3).largest, FloatFormat(e4m3).smallest, FloatFormat(f32).smallest) == (448, 2**-9, 2**-149)
+    assert math.prod(FloatFormat(bf16).decode(np.array(FloatFormat(bf16).factors(-1.5 * 2**-149)))) == -1.5 * 2**-149

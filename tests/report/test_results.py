@@ -74,7 +74,7 @@ def test_bases_gpus_and_problems_stay_apart_even_in_one_file(tmp_path):
     store(tmp_path, record(basis="estimated"), record(), *others)
     searches = load_results(tmp_path).searches
     assert [len(each.trials) for each in searches] == [1] * 5
-    assert [each.source for each in searches] == [
+    assert [(each.basis.kind, each.basis.gpu) for each in searches] == [
         ("measured", "Other"),
         *[("measured", "Test GPU")] * 3,
         ("estimated", "Test GPU"),
@@ -83,12 +83,12 @@ def test_bases_gpus_and_problems_stay_apart_even_in_one_file(tmp_path):
 
 def test_a_records_own_figures_are_used_whatever_its_op(tmp_path):
     best = search_of(tmp_path, record(time_ms=2.0, problem={"op": "conv"}, flops=8e9, bytes=6e6, floor_ms=0.5)).best
-    assert (best.tflops, best.gb_per_s, best.roofline_share) == (4.0, 3.0, 0.25)
+    assert (best.tflops, best.gigabytes_per_second, best.roofline_share) == (4.0, 3.0, 0.25)
 
 
 def test_an_early_measurement_gets_rates_but_no_other_gpus_roofline(tmp_path):
     best = search_of(tmp_path, record(time_ms=2.0)).best
-    assert (best.tflops, best.gb_per_s, best.roofline_share) == (1.0, 3.0, None)
+    assert (best.tflops, best.gigabytes_per_second, best.roofline_share) == (1.0, 3.0, None)
 
 
 @pytest.mark.parametrize("m", [8, 1000])
@@ -104,7 +104,7 @@ def test_an_early_estimate_gets_the_roofline_that_inspect_shows(tmp_path, monkey
 def test_the_work_of_other_ops_is_derived_too(tmp_path):
     problem = {"op": "grouped_gemm", "dtypes": "bf16", "shape": {"m": 1000, "n": 1000, "k": 1000, "experts": 4}}
     best = search_of(tmp_path, record(problem=problem)).best
-    assert (best.tflops, best.gb_per_s) == (2.0, 12.004)  # four matrices of b, and the ids
+    assert (best.tflops, best.gigabytes_per_second) == (2.0, 12.004)  # four matrices of b, and the ids
     problem = {"op": "q4k_gemv", "shape": {"m": 1, "n": 1000, "k": 256}}
     best = search_of(tmp_path, record(problem=problem)).best
     assert (best.flops, best.bytes) == (512_000, 144 * 1000 + 4 * 256 + 4 * 1000)
@@ -113,7 +113,7 @@ def test_the_work_of_other_ops_is_derived_too(tmp_path):
 @pytest.mark.parametrize("problem", [{"op": "conv"}, GEMM | {"dtypes": "f8"}, GEMM | {"novel": [1]}])
 def test_a_spec_that_cannot_be_read_keeps_its_time(tmp_path, problem):
     best = search_of(tmp_path, record(problem=problem)).best
-    assert (best.time_ms, best.tflops, best.gb_per_s) == (1.0, None, None)
+    assert (best.time_ms, best.tflops, best.gigabytes_per_second) == (1.0, None, None)
 
 
 def test_the_stored_format_is_read():

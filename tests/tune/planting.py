@@ -1,4 +1,4 @@
-"""Crews whose candidates are broken on purpose."""
+"""Worker pools whose candidates are broken on purpose."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace

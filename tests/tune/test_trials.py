@@ -18,8 +18,8 @@ RECORDS = "r/spec/estimated-sm_80/trials.jsonl"
 
 
 @pytest.fixture(autouse=True)
-def one_leader(monkeypatch):
-    monkeypatch.setattr("ptxgen.tune.search._ESTIMATED_LEADERS", 1)
+def only_the_fastest_is_confirmed(monkeypatch):
+    monkeypatch.setattr("ptxgen.tune.search._CONFIRMED_ESTIMATES", 1)
 
 
 def pool(*change):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ptxgen.common.documents.explain import MAX_MISTAKES, look_alike, schema_mistakes
 from ptxgen.common.documents.spelling import dtype_spelling
-from ptxgen.common.documents.syntax import compose, decode, lines_of
+from ptxgen.common.documents.syntax import compose, lines_of, text_of
 from ptxgen.common.documents.values import Key, Reader, Schema, Spelling, Unreadable
 from ptxgen.common.files import read_bytes
 from ptxgen.errors import InputError
@@ -71,7 +71,7 @@ def read_document(
     data = read_bytes(path, MAX_BYTES) if content is None else content
     reader, text = Reader(spelling), ""
     try:
-        root = compose(text := decode(data), path.suffix.lower() == ".json")
+        root = compose(text := text_of(data), path.suffix.lower() == ".json")
         if callable(schema):
             schema = schema(Reader(spelling).top_level(root))
         if root is None or (values := reader.read(root, schema, ())) is None:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ptxgen.common.documents.values import MAX_DEPTH, Unreadable
+from ptxgen.common.files import decode
 
 # Tabs, and the spaces that come with text copied from a page. After a backslash, one is an escape.
 _ODD_SPACE = re.compile(r"(?<!\\)[\t\u00a0\u2000-\u200a\u202f\u3000]")
@@ -28,10 +29,9 @@ def lines_of(text: str) -> list[str]:
     return _LINE_BREAK.split(text)
 
 
-def decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
+def text_of(data: bytes) -> str:
     try:
-        return data.decode(encoding)
+        return decode(data)
     except UnicodeDecodeError as error:
         line = len(lines_of(error.object[: error.start].decode(error.encoding, "replace")))
         raise Unreadable(line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None

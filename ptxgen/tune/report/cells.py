@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ptxgen.tune.report.results import Search, Source
-from ptxgen.tune.report.trial import Trial
+from ptxgen.tune.report.results import StoredSearch
+from ptxgen.tune.report.trial import StoredTrial
+from ptxgen.tune.trial import Basis
 
 Row = dict[str, str]
 
@@ -29,27 +30,27 @@ def figure(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - exponent)}f}" if -7 < exponent < 12 else f"{value:.{digits - 1}e}"
 
 
-def by_source(searches: Sequence[Search]) -> list[tuple[Source, list[Search]]]:
-    return [(source, list(group)) for source, group in groupby(searches, lambda search: search.source)]
+def by_basis(searches: Sequence[StoredSearch]) -> list[tuple[Basis, list[StoredSearch]]]:
+    return [(basis, list(group)) for basis, group in groupby(searches, lambda search: search.basis)]
 
 
-def title(search: Search) -> str:
+def title(search: StoredSearch) -> str:
     return f"{clipped(search.name, 80)} {clipped(search.problem.shape)}"
 
 
-def description(search: Search) -> str:
+def description(search: StoredSearch) -> str:
     spec = search.problem.spec
     return clipped(f"{spec['op']} {search.problem.options} {spec['target']}")
 
 
-def source_notes(source: Source, searches: Sequence[Search]) -> list[str]:
-    notes = [] if source.measured else ["These times come from a cost model: use them to rank, not to predict."]
+def basis_notes(basis: Basis, searches: Sequence[StoredSearch]) -> list[str]:
+    notes = [] if basis.measured else ["These times come from a cost model: use them to rank, not to predict."]
     if any(search.best and not search.winner for search in searches):
         notes.append("Where no run has settled a winner, the trial shown is only the fastest verified one.")
     return notes
 
 
-def search_notes(search: Search) -> list[str]:
+def search_notes(search: StoredSearch) -> list[str]:
     notes = []
     for tool in ("driver", "assembler"):
         names = sorted({getattr(trial, tool) for trial in search.trials} - {None})
@@ -63,10 +64,10 @@ def search_notes(search: Search) -> list[str]:
     return notes
 
 
-def winner_row(search: Search) -> Row:
+def winner_row(search: StoredSearch) -> Row:
     return (
         {"spec": clipped(search.name, 80), "shape": clipped(search.problem.shape)}
-        | _speeds(search.best, search.source)
+        | _speeds(search.best, search.basis)
         | {"result": search.standing, "trials": f"{len(search.trials):,}", "failed": f"{len(search.failures):,}"}
         | {"problem": description(search), "kernel": clipped(str(search.best.config)) if search.best else ""}
     )
@@ -78,7 +79,7 @@ class TrialTable(NamedTuple):
     of_failures: bool
 
 
-def trial_tables(search: Search, most: int) -> Iterator[TrialTable]:
+def trial_tables(search: StoredSearch, most: int) -> Iterator[TrialTable]:
     """The `most` fastest trials, and the first `most` failures."""
     passed, failures = [trial for trial in search.ranked if not trial.failed], search.failures
     if fastest := [trial for rank, trial in enumerate(passed) if rank < most or trial is search.best]:
@@ -87,7 +88,7 @@ def trial_tables(search: Search, most: int) -> Iterator[TrialTable]:
         yield _trial_table(search, "Failures", failures[:most], len(failures))
 
 
-def _trial_table(search: Search, opening: str, shown: Sequence[Trial], total: int) -> TrialTable:
+def _trial_table(search: StoredSearch, opening: str, shown: Sequence[StoredTrial], total: int) -> TrialTable:
     """For a narrower table, settings that all its rows share go in the caption."""
     keys = list(dict.fromkeys(key for trial in shown for key in trial.config.settings))
     varied = [key for key in keys if len({trial.config.settings.get(key) for trial in shown}) > 1]
@@ -105,32 +106,32 @@ def without_empty_columns(rows: list[Row]) -> list[Row]:
     return [{heading: row[heading] for heading in used} for row in rows]
 
 
-def _trial_row(trial: Trial, search: Search, keys: Sequence[str]) -> Row:
+def _trial_row(trial: StoredTrial, search: StoredSearch, keys: Sequence[str]) -> Row:
     sizes = {"registers": trial.registers, "spilled": trial.spill_bytes, "shared bytes": trial.shared}
     return (
         {"trial": str(trial.place)}
         | {clipped(key, 40): clipped(trial.config.settings.get(key, ""), 40) for key in keys}
-        | _speeds(trial, search.source)
+        | _speeds(trial, search.basis)
         | {heading: "" if size is None else f"{size:,.0f}" for heading, size in sizes.items()}
         | {"max error": "" if trial.max_error is None else f"{trial.max_error:.1e}"}
         | {"status": search.standing if trial is search.best else trial.status, "cause": clipped(trial.cause or "")}
-        | {"note": "" if trial.failed else clipped(_remarks(trial, search.source))}
+        | {"note": "" if trial.failed else clipped(_remarks(trial, search.basis))}
     )
 
 
-def _speeds(trial: Trial | None, source: Source) -> Row:
-    about = source.prefix
+def _speeds(trial: StoredTrial | None, basis: Basis) -> Row:
+    about = basis.prefix
     headings = f"{about}ms", "spread", f"{about}TFLOP/s", f"{about}GB/s", f"{about}roofline"
     if trial is None:
         return dict.fromkeys(headings, "")
     spread = "" if trial.spread is None else f"{trial.spread:.1%}"
     share = "" if trial.roofline_share is None else f"{figure(100 * trial.roofline_share, 2)}%"
-    texts = figure(trial.time_ms, 4), spread, figure(trial.tflops), figure(trial.gb_per_s), share
+    texts = figure(trial.time_ms, 4), spread, figure(trial.tflops), figure(trial.gigabytes_per_second), share
     return dict(zip(headings, texts, strict=True))
 
 
-def _remarks(trial: Trial, source: Source) -> str:
-    earlier = f", first {source.prefix}{figure(trial.first_ms, 4)} ms" if trial.first_ms else ""
+def _remarks(trial: StoredTrial, basis: Basis) -> str:
+    earlier = f", first {basis.prefix}{figure(trial.first_ms, 4)} ms" if trial.first_ms else ""
     remarks = {
         f"finalist{earlier}": trial.stage == "final",
         "timed briefly": trial.stage == "screened",

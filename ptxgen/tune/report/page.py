@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from ptxgen.tune.report import cells, plots
 from ptxgen.tune.report.markup import add
-from ptxgen.tune.report.results import Results, Search
+from ptxgen.tune.report.results import Results, StoredSearch
 from ptxgen.tune.report.style import STYLE
 
 HTML_OPENING = f"<!doctype html>\n<!-- {cells.SIGNATURE} -->\n"
@@ -25,15 +25,15 @@ def page(results: Results) -> str:
     _introduction(body, results)
 
     listed = results.searches[:LISTED]
-    groups, palette, first = cells.by_source(listed), plots.Palette(listed), 1
+    groups, palette, first = cells.by_basis(listed), plots.Palette(listed), 1
     if len(groups) > 1:
         contents = add(body, "nav")
-        for index, (source, _) in enumerate(groups):
-            add(contents, "a", cells.clipped(str(source)), href=f"#source-{index}")
-    for index, (source, searches) in enumerate(groups):
+        for index, (basis, _) in enumerate(groups):
+            add(contents, "a", cells.clipped(basis.heading), href=f"#source-{index}")
+    for index, (basis, searches) in enumerate(groups):
         section, numbered = add(body, "section", id=f"source-{index}"), list(enumerate(searches, start=first))
-        add(section, "h2", cells.clipped(str(source)), source.basis)
-        _remark(section, " ".join(cells.source_notes(source, searches)))
+        add(section, "h2", cells.clipped(basis.heading), basis.kind)
+        _remark(section, " ".join(cells.basis_notes(basis, searches)))
         _winners_table(section, numbered)
         plots.winners(section, numbered, palette)
         for number, search in numbered:
@@ -61,7 +61,7 @@ def _introduction(body: Element, results: Results) -> None:
             add(reasons, "li", f"report.md has {len(results.skipped) - _REASONS:,} more of these.")
 
 
-def _winners_table(parent: Element, numbered: Sequence[tuple[int, Search]]) -> None:
+def _winners_table(parent: Element, numbered: Sequence[tuple[int, StoredSearch]]) -> None:
     rows = cells.without_empty_columns([{"#": str(number)} | cells.winner_row(search) for number, search in numbered])
     for (number, _), line in zip(numbered, _table(parent, rows), strict=True):
         if number <= DETAILED:
@@ -69,13 +69,13 @@ def _winners_table(parent: Element, numbered: Sequence[tuple[int, Search]]) -> N
             add(line[1], "a", name or "", href=f"#shape-{number}")
 
 
-def _details(parent: Element, number: int, search: Search, palette: plots.Palette, unfolded: bool) -> None:
+def _details(parent: Element, number: int, search: StoredSearch, palette: plots.Palette, unfolded: bool) -> None:
     details = add(parent, "details", **({"open": ""} if unfolded else {}))
     summary = add(details, "summary")
     add(summary, "b", f"{number}. {cells.title(search)}")
     add(summary, "span", cells.description(search), "quiet")
     # A browser unfolds the details to reach a link's target inside them.
-    about = [f"{cells.clipped(str(search.source))}.", *cells.search_notes(search)]
+    about = [f"{cells.clipped(search.basis.heading)}.", *cells.search_notes(search)]
     add(details, "p", " ".join(about), "quiet", id=f"shape-{number}")
     if any(trial.time_ms for trial in search.trials):
         drawn = plots.SearchPlots(search, palette)

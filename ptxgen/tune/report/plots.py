@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 from ptxgen.tune.report import cells
 from ptxgen.tune.report.chart import Axis, Chart, Point
 from ptxgen.tune.report.markup import add
-from ptxgen.tune.report.results import Search
+from ptxgen.tune.report.results import StoredSearch
 from ptxgen.tune.report.style import COLOURS
-from ptxgen.tune.report.trial import Trial
+from ptxgen.tune.report.trial import StoredTrial
 
 _RIDGE = 100  # FLOP to a byte, near which the roofline of a GPU with tensor cores turns
 _PARAMETERS, _VALUES, _BARS = 12, 12, 40
@@ -20,21 +20,21 @@ _LETTER = 7  # pixels
 class Palette:
     """A family has one colour all through the page."""
 
-    def __init__(self, searches: Iterable[Search]) -> None:
+    def __init__(self, searches: Iterable[StoredSearch]) -> None:
         families = dict.fromkeys(trial.config.family for search in searches for trial in search.trials)
         self._classes = {family: f"c{index % COLOURS}" for index, family in enumerate(families)}
 
-    def of(self, trial: Trial) -> str:
+    def of(self, trial: StoredTrial) -> str:
         return self._classes[trial.config.family]
 
-    def draw(self, chart: Chart, placed: Iterable[tuple[Trial, Point]]) -> None:
+    def draw(self, chart: Chart, placed: Iterable[tuple[StoredTrial, Point]]) -> None:
         points = defaultdict(list)
         for trial, point in placed:
             points[self.of(trial)].append(point)
         for css, each in points.items():
             chart.dots(each, css)
 
-    def legend(self, parent: Element, trials: Iterable[Trial]) -> Element:
+    def legend(self, parent: Element, trials: Iterable[StoredTrial]) -> Element:
         legend = add(parent, "p", css="legend")
         for family, trial in list({trial.config.family: trial for trial in trials}.items())[:_VALUES]:
             add(legend, "span", cells.clipped(family, 24), f"key {self.of(trial)}")
@@ -44,11 +44,11 @@ class Palette:
 class SearchPlots:
     """They show speed, not time, so that one very slow trial does not flatten all the others."""
 
-    def __init__(self, search: Search, palette: Palette) -> None:
+    def __init__(self, search: StoredSearch, palette: Palette) -> None:
         self._search, self._palette = search, palette
         self._timed = [trial for trial in search.trials if trial.time_ms]
         unit, self._work = _unit(search.ranked[0])
-        self._unit = search.source.prefix + unit
+        self._unit = search.basis.prefix + unit
 
     def progress(self, parent: Element) -> None:
         """Of each trial's first time: a finalist's second was not known at that point of the search."""
@@ -76,7 +76,7 @@ class SearchPlots:
             chart.dots([(across.share(trial.place), 0.97) for trial in search.failures], "failure")
 
     def effects(self, parent: Element) -> None:
-        values: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+        values: dict[str, dict[str, list[StoredTrial]]] = defaultdict(lambda: defaultdict(list))
         fastest_first = sorted(self._timed, key=self._speed, reverse=True)
         for trial in fastest_first:
             for key, value in trial.config.settings.items():
@@ -92,7 +92,7 @@ class SearchPlots:
         for key, groups in sorted(varied[:_PARAMETERS], key=lambda each: -len(each[1])):
             self._effect(panels, key, groups, axis)
 
-    def _effect(self, parent: Element, key: str, groups: dict[str, list[Trial]], axis: Axis) -> None:
+    def _effect(self, parent: Element, key: str, groups: dict[str, list[StoredTrial]], axis: Axis) -> None:
         shown = sorted(list(groups)[:_VALUES], key=_natural)
         part = f": the best {_VALUES} of {len(groups):,} values" if len(groups) > _VALUES else ""
         labels = [cells.clipped(value, 16) for value in shown]
@@ -107,25 +107,25 @@ class SearchPlots:
             chart.line([(middle, y - half), (middle, y + half)], "median")
             chart.dots([point for trial, point in placed if trial is self._search.best], "best")
 
-    def _speed(self, trial: Trial) -> float:
+    def _speed(self, trial: StoredTrial) -> float:
         return self._work / trial.time_ms if trial.time_ms else 0.0
 
 
-def winners(parent: Element, numbered: Sequence[tuple[int, Search]], palette: Palette) -> None:
-    """Of one source. Each search comes with its number on the page."""
-    leaders = [(number, search, search.best) for number, search in numbered if search.best]
-    if not leaders:
+def winners(parent: Element, numbered: Sequence[tuple[int, StoredSearch]], palette: Palette) -> None:
+    """Of one basis. Each search comes with its number on the page."""
+    bests = [(number, search, search.best) for number, search in numbered if search.best]
+    if not bests:
         return
-    shown, panels = leaders[:_BARS], add(parent, "div", css="panels bars")
-    measures: dict[str, Callable[[Trial], float | None]] = {
+    shown, panels = bests[:_BARS], add(parent, "div", css="panels bars")
+    measures: dict[str, Callable[[StoredTrial], float | None]] = {
         "TFLOP/s": lambda trial: trial.tflops,
-        "GB/s": lambda trial: trial.gb_per_s,
+        "GB/s": lambda trial: trial.gigabytes_per_second,
         "% of the roofline": lambda trial: trial.roofline_share and 100 * trial.roofline_share,
     }
     for measure, value_of in measures.items():
         if not (most := max(value_of(trial) or 0.0 for *_, trial in shown)):
             continue
-        axis, unit = Axis.up_to(max(most, 100 * ("%" in measure)), 5), shown[0][1].source.prefix + measure
+        axis, unit = Axis.up_to(max(most, 100 * ("%" in measure)), 5), shown[0][1].basis.prefix + measure
         chart = Chart(panels, f"Best of each shape, in {unit}", 34 * len(shown), 6)
         chart.x_axis(axis, unit)
         for row, (number, search, trial) in enumerate(shown):
@@ -138,11 +138,11 @@ def winners(parent: Element, numbered: Sequence[tuple[int, Search]], palette: Pa
     legend = palette.legend(parent, (trial for *_, trial in shown))
     if not all(search.winner for _, search, _ in shown):
         add(legend, "span", "A pale bar is only the fastest verified trial.")
-    if len(leaders) > _BARS:
-        add(legend, "span", f"The plots have the first {_BARS} of {len(leaders):,} shapes.")
+    if len(bests) > _BARS:
+        add(legend, "span", f"The plots have the first {_BARS} of {len(bests):,} shapes.")
 
 
-def _unit(trial: Trial) -> tuple[str, float]:
+def _unit(trial: StoredTrial) -> tuple[str, float]:
     """Of the rate that limits the problem, and that rate for a time of 1 ms."""
     if trial.bytes and (trial.flops or 0) < _RIDGE * trial.bytes:
         return "GB/s", trial.bytes / 1e6

@@ -20,7 +20,7 @@ _SHOWN_APART = ("format", "name", "op", "target", "shape")
 
 
 @dataclass(frozen=True)
-class Problem:
+class StoredProblem:
     spec: Mapping[str, Any]  # without `kernel`
 
     @cached_property

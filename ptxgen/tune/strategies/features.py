@@ -25,7 +25,7 @@ def coordinates(points: Sequence[Point]) -> tuple[Floats, Floats, Floats]:
     """
     settings = [[point.get(key) for point in points] for key in dict.fromkeys(key for point in points for key in point)]
     numbers, sizes, words = [], [], []
-    for values in islice((place for setting in settings for place in _places(setting)), _MOST_COLUMNS):
+    for values in islice((place for task in settings for place in _places(task)), _MOST_COLUMNS):
         if any(isinstance(value, str) for value in values):
             words.append(values)
         elif np.nanmin(column := np.array(values, dtype=np.float64)) <= 0:  # a missing value becomes NaN
@@ -33,7 +33,7 @@ def coordinates(points: Sequence[Point]) -> tuple[Floats, Floats, Floats]:
         elif np.nanmin(column) < np.nanmax(column):
             sizes.append(np.log2(column))
     pairs = (a + sign * b for a, b in combinations(sizes[:_MOST_PAIRED], 2) for sign in (1, -1))
-    lists = ([str(value) for value in setting] for setting in settings if _has_lists(setting))
+    lists = ([str(value) for value in task] for task in settings if _has_lists(task))
     plain = np.hstack([_table(sizes + numbers, len(points)), _table(_indicators(words), len(points))])
     return plain, _table(pairs, len(points)), _table(_indicators(lists), len(points))
 

@@ -1,4 +1,4 @@
-"""Start from the cost model's leaders, then go where the timings so far promise most."""
+"""Start from the cost model's best candidates, then go where the timings so far promise most."""
 
 import math
 from collections.abc import Sequence

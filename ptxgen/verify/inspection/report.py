@@ -20,7 +20,7 @@ _MULTIPLIES = ("HMMA", "HGMMA", "QGMMA", "FFMA")
 
 
 @dataclass(frozen=True)
-class Entry:
+class InspectedEntry:
     """What needs ptxas is None without it."""
 
     name: str
@@ -58,7 +58,7 @@ class Report:
     spec: str
     target: str
     kernel: dict[str, Any]
-    entries: list[Entry]
+    entries: list[InspectedEntry]
     notes: list[str]  # ptxas's C75xx remarks
     main_loop: MainLoop | None
     shared_requests: int
@@ -96,14 +96,16 @@ def inspect_kernel(spec: Spec, candidate: Candidate) -> Report:
     )
 
 
-def _entry(launch: Launch, assembly: tools.Assembly | None) -> Entry:
+def _entry(launch: Launch, assembly: tools.Assembly | None) -> InspectedEntry:
     name, threads = launch.kernel.name, prod(launch.block)
     if assembly is None:
-        return Entry(name, threads, launch.shared)
+        return InspectedEntry(name, threads, launch.shared)
     used = assembly.entries[name]
     blocks = blocks_per_sm(launch.target, threads, used.registers, launch.shared)
     occupancy = blocks * threads / launch.target.threads_per_sm
-    return Entry(name, threads, launch.shared, used.registers, used.spill_bytes, used.stack_bytes, blocks, occupancy)
+    return InspectedEntry(
+        name, threads, launch.shared, used.registers, used.spill_bytes, used.stack_bytes, blocks, occupancy
+    )
 
 
 def _main_loop(listing: str, plan: Plan, candidate: Candidate) -> MainLoop | None:

@@ -6,7 +6,7 @@ from ptxgen.common.files import markdown_text
 from ptxgen.opdef.family import settings_text
 from ptxgen.opdef.op import shape_text
 from ptxgen.ptx.tools import ptxas_version
-from ptxgen.verify.inspection.report import Entry, MainLoop, Report, Roofline
+from ptxgen.verify.inspection.report import InspectedEntry, MainLoop, Report, Roofline
 
 _UNKNOWN = "not known"
 
@@ -58,7 +58,7 @@ def _density(loop: MainLoop) -> str:
     return f"{loop.instructions_per_mma:.2f} to each {loop.mma}{per_weight}"
 
 
-def _resources(entry: Entry) -> str:
+def _resources(entry: InspectedEntry) -> str:
     known = f"{entry.threads} threads, {entry.shared_bytes:,} bytes shared"
     if entry.registers is None:
         return f"{known}, registers {_UNKNOWN}"

@@ -8,7 +8,7 @@ from ptxgen.ptx.architectures import parse_architecture
 from ptxgen.ptx.lint.isa.vocabulary import is_predefined
 from ptxgen.ptx.lint.model.flow import Flow
 from ptxgen.ptx.lint.model.names import Op, flatten, module_scope
-from ptxgen.ptx.lint.model.predicates import Definitions, Launch, Predicates
+from ptxgen.ptx.lint.model.predicates import Definitions, KnownLaunch, Predicates
 from ptxgen.ptx.lint.model.threads import Threads, certain_launch, guessed_launch
 
 _RUNTIME = ("vprintf", "malloc", "free", "__assertfail")  # these synchronize nothing
@@ -77,5 +77,5 @@ class KernelFacts:
         return Definitions(self.ops, self.flow.joins, self.function.params)
 
     @cached_property
-    def _launch(self) -> Launch:
+    def _launch(self) -> KnownLaunch:
         return certain_launch(self.function, any("%tid.y" in op.symbols or "%tid.z" in op.symbols for op in self.ops))

@@ -19,7 +19,7 @@ _MAX_VALUES = 2048  # kept at a time, since each can be a thousand numbers
 
 
 @dataclass(frozen=True)
-class Launch:
+class KnownLaunch:
     """What is taken as known of the launch."""
 
     threads: int
@@ -71,7 +71,7 @@ class Definitions:
 
 
 class Predicates:
-    def __init__(self, definitions: Definitions, launch: Launch) -> None:
+    def __init__(self, definitions: Definitions, launch: KnownLaunch) -> None:
         self._definitions, self._launch = definitions, launch
         self.everyone = (1 << launch.threads) - 1
         self._unknown = Truth(self.everyone, self.everyone)

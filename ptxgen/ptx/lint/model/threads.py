@@ -11,7 +11,7 @@ from functools import cached_property
 from ptxgen.ptx import ir
 from ptxgen.ptx.lint.model.flow import Block, Flow
 from ptxgen.ptx.lint.model.names import Op
-from ptxgen.ptx.lint.model.predicates import WARP, Launch, Predicates
+from ptxgen.ptx.lint.model.predicates import WARP, KnownLaunch, Predicates
 from ptxgen.ptx.targets import MAX_THREADS, three_axes
 
 WARPGROUP = 128
@@ -23,7 +23,7 @@ def block_shape(function: ir.Function, directive: str) -> tuple[int, ...] | None
     return three_axes(shape) if shape and 0 < math.prod(shape) <= MAX_THREADS else None
 
 
-def certain_launch(function: ir.Function, uses_rows: bool) -> Launch:
+def certain_launch(function: ir.Function, uses_rows: bool) -> KnownLaunch:
     """The declared block. Short of `.reqntid`, the largest allowed, as one row if the kernel counts no others."""
     required = block_shape(function, "reqntid")
     x, y, z = required or (math.prod(block_shape(function, "maxntid") or (MAX_THREADS,)), 1, 1)
@@ -35,13 +35,13 @@ def certain_launch(function: ir.Function, uses_rows: bool) -> Launch:
         specials["%tid.y"] = tuple(thread // x % y for thread in threads)
         specials["%tid.z"] = tuple(thread // (x * y) for thread in threads)
         specials |= {"%ntid.x": (x,), "%ntid.y": (y,), "%ntid.z": (z,)}
-    return Launch(len(threads), specials)
+    return KnownLaunch(len(threads), specials)
 
 
-def guessed_launch(certain: Launch) -> Launch:
+def guessed_launch(certain: KnownLaunch) -> KnownLaunch:
     """The first block of a launch with small, odd sizes."""
     guesses = {"%ntid.x": (certain.threads,), "%ctaid.x": (0,), "%ctaid.y": (0,), "%ctaid.z": (0,)}
-    return Launch(certain.threads, {**guesses, **certain.specials}, GUESS)
+    return KnownLaunch(certain.threads, {**guesses, **certain.specials}, GUESS)
 
 
 class Threads:
