@@ -12,7 +12,7 @@ OLD_BINDINGS := $(VENV)/cuda-bindings-12.9
 # Apart from the other tools, since on Linux it can bring gigabytes of CUDA libraries, and releases of its own of theirs.
 TORCH := $(VENV)/torch-2.13
 
-.PHONY: setup demo test test-torch lint wheel-check benchmark ptx-diff gpu-kit gpu-check clean
+.PHONY: setup demo test test-full test-torch lint wheel-check benchmark ptx-diff gpu-kit gpu-check clean
 
 demo: $(VENV)/.ptxgen
 	$(BIN)/ptxgen emit $(SPEC) -o build/$(basename $(notdir $(SPEC))).ptx
@@ -25,6 +25,9 @@ setup: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q ptxgen gpucheck tests
 	PTXGEN_OLD_BINDINGS=$(abspath $(OLD_BINDINGS)) $(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+test-full: export PTXGEN_FULL = 1
+test-full: test
 
 test-torch: $(VENV)/.torch
 	PYTHONPATH=$(abspath $(TORCH)) PTXGEN_REQUIRE_TORCH=1 $(BIN)/pytest -p no:cacheprovider \

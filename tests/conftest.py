@@ -14,6 +14,7 @@ from ptxgen.cuda import CudaDevice
 from ptxgen.emulator import Emulator
 from ptxgen.errors import DeviceError
 from ptxgen.ptx.tools import find_tool
+from tests import sweeps
 from tests.support import need
 
 gc.set_threshold(100_000)  # as the command line does
@@ -48,10 +49,20 @@ def nvdisasm(ptxas):
 
 
 def pytest_collection_modifyitems(config, items):
+    _deselect(config, items, sweeps.left_out(items))
+    _leave_out_gpu_tests(config, items)
+
+
+def _deselect(config, items, unwanted):
+    config.hook.pytest_deselected(items=unwanted)
+    gone = set(unwanted)
+    items[:] = [item for item in items if item not in gone]
+
+
+def _leave_out_gpu_tests(config, items):
     """With no GPU its tests are left out, so that a thousand skips do not hide the few that matter."""
     try:
         CudaDevice().close()
     except DeviceError:
         if "gpu" not in config.option.markexpr:
-            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
-            items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+            _deselect(config, items, [item for item in items if item.get_closest_marker("gpu")])

@@ -14,6 +14,7 @@ def verify(*arguments):
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+@pytest.mark.exhaustive(most=5)
 def test_an_example_verifies_and_its_large_shapes_are_not_claimed(path):
     report = verify(path)
     assert (report["ok"], report["device"]) == (True, "emulator")

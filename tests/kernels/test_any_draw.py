@@ -16,8 +16,9 @@ from ptxgen.ops.grouped_gemm.op import ROUTINGS, GroupedGemm, GroupedShape
 from ptxgen.ops.q4k_gemv.op import BLOCK, GATE_UP, Q4kGemv, Q4kShape
 from ptxgen.ptx.targets import get_target
 from tests.support import assert_right
+from tests.sweeps import FULL
 
-_DRAWS = 20
+_DRAWS = 20 if FULL else 11
 
 
 def _padded(rng, op, shape):

@@ -31,6 +31,7 @@ each_epilogue = pytest.mark.parametrize("settings", EACH_EPILOGUE.values(), ids=
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(("sizes", "inputs", "bias", "out", "layout"), FUSED, ids=str)
+@pytest.mark.exhaustive(most=6)
 def test_fused_cases_are_right_and_the_same_in_every_configuration(
     device, sizes, inputs, bias, out, layout, activation
 ):
@@ -50,6 +51,7 @@ def test_fused_cases_are_right_and_the_same_in_every_configuration(
 
 @pytest.mark.parametrize("splits", [1, 3])
 @pytest.mark.parametrize(("out", "ldc"), [(f16, 8), (bf16, 4), (bf16, 2), (f16, 1), (f32, 4), (f32, 2), (f32, 1)])
+@pytest.mark.exhaustive(most=7)
 def test_alpha_beta_bias_and_activation_at_every_output_alignment(device, out, ldc, splits):
     op = Gemm(f16, f16, out, "nt", Epilogue(bf16, "silu", alpha=2.0, beta=-1.0))
     candidate = kernel_for(op, [GemmShape(8, 1, 8, ldc=ldc)], splits=splits, **SMALL)

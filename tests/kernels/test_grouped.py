@@ -45,6 +45,7 @@ def grouped(family, op=None, shape=None, **settings):
 @pytest.mark.parametrize(("dtype", "out"), [(f16, f16), (bf16, bf16), (bf16, f32)], ids=str)
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("family", SMALL)
+@pytest.mark.exhaustive(most=16)
 def test_the_promised_cases(device, family, case, dtype, out):
     op, shape = GroupedGemm(dtype, dtype, out), CASES[case]
     assert op.tolerance(shape) == {f32: 4e-5, f16: 0.003, bf16: 0.012}[out]
@@ -65,6 +66,7 @@ def test_no_f32_default_spills(ptxas, shape):
 
 
 @pytest.mark.parametrize("family", SMALL)
+@pytest.mark.exhaustive(most=1)
 def test_seventy_thousand_rows(device, family):
     tall = {"mma": {"tile": (256, 32, 32), "warps": (4, 1)}, "wgmma": {"tile": (256, 8, 16)}}
     tall["regtile"] = {"tile": (256, 16, 16), "warps": (8, 1)}
@@ -87,6 +89,7 @@ def test_seventy_thousand_rows(device, family):
     ],
     ids=str,
 )
+@pytest.mark.exhaustive(most=5)
 def test_awkward_shapes(device, family, alignment, settings):
     candidate = grouped(family, GroupedGemm(alignment=Alignment(*alignment)), **settings)
     assert_right_on_edge_cases(device, candidate)

@@ -36,6 +36,7 @@ def assert_assembles_cleanly(candidate):
     [((128, 128, 32), (2, 2), 4), ((128, 128, 32), (4, 2), 3), ((128, 256, 64), (2, 4), 3)],
     ids=str,
 )
+@pytest.mark.exhaustive(most=6)
 def test_the_main_loop_has_at_most_two_instructions_to_an_hmma(nvdisasm, tile, warps, stages, layout, target):
     op = Gemm(bf16, bf16, bf16, layout)
     candidate = kernel_for(op, [], target, tile=tile, warps=warps, stages=stages, prefetch=True, splits=1)
@@ -47,6 +48,7 @@ def test_the_main_loop_has_at_most_two_instructions_to_an_hmma(nvdisasm, tile, w
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(("shape", "layout"), DENSE, ids=str)
+@pytest.mark.exhaustive(most=8)
 def test_no_default_for_the_benchmark_shapes_spills(ptxas, shape, layout, target):
     assert_assembles_cleanly(kernel_for(Gemm(bf16, bf16, bf16, layout), [shape], target, family="mma"))
 
@@ -57,6 +59,7 @@ def test_no_example_spills(ptxas, path):
 
 
 @pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.has("mma.k16")])
+@pytest.mark.exhaustive(most=8)
 def test_every_target_assembles(ptxas, target):
     op = Gemm(epilogue=Epilogue(bf16, "relu", 1.0, 1.0), alignment=Alignment(2, 16, 8))
     assert len(assert_assembles_cleanly(kernel_for(op, [], target, family="mma", splits=2, repack=True)).entries) == 3
@@ -65,6 +68,7 @@ def test_every_target_assembles(ptxas, target):
 @pytest.mark.parametrize("layout", ["nt", "tn"])  # between them, both operands in both orders
 @pytest.mark.parametrize(("dtype", "out", "beta"), [(f16, f16, None), (bf16, bf16, 1.0), (tf32, f32, None)], ids=str)
 @pytest.mark.parametrize(("tile", "warps", "stages"), EACH_VALUE, ids=str)
+@pytest.mark.exhaustive(most=10)
 def test_aligned_operands_meet_no_bank_conflict(tile, warps, stages, dtype, out, beta, layout):
     op = Gemm(dtype, dtype, out, layout, Epilogue(beta=beta))
     candidate = kernel_for(op, [], "sm_90", tile=tile, warps=warps, stages=stages, splits=1)
@@ -92,6 +96,7 @@ def test_aligned_operands_move_in_whole_sectors():
     ],
     ids=str,
 )
+@pytest.mark.exhaustive(most=3)
 def test_a_k_step_of_four_hgmma_has_at_most_fifty_instructions(nvdisasm, settings, layout):
     candidate = wgmma(Gemm(bf16, bf16, bf16, layout), stages=4, **settings)
     loop = sass.main_loop(tools.disassemble(assert_assembles_cleanly(candidate).cubin), "gemm_wgmma", "HGMMA")
@@ -117,6 +122,7 @@ def test_no_load_from_global_memory_waits_until_the_mmas_have_ended(nvdisasm, op
 @pytest.mark.parametrize(
     ("dtype", "epilogue"), [(bf16, Epilogue()), (bf16, Epilogue(bf16, "gelu")), (e4m3, Epilogue(scales="row"))], ids=str
 )
+@pytest.mark.exhaustive(most=12)
 def test_no_hopper_default_for_the_benchmark_shapes_spills(ptxas, dtype, epilogue, shape, layout):
     candidate = kernel_for(Gemm(dtype, dtype, bf16, "nt" if dtype == e4m3 else layout, epilogue), [shape], "sm_90a")
     assert candidate.family.name == "wgmma"
@@ -124,6 +130,7 @@ def test_no_hopper_default_for_the_benchmark_shapes_spills(ptxas, dtype, epilogu
 
 
 @pytest.mark.parametrize("feature", WGMMA_FEATURES)
+@pytest.mark.exhaustive(most=12)
 def test_each_wgmma_feature_assembles_cleanly_and_meets_no_bank_conflict(ptxas, feature):
     op, settings = WGMMA_FEATURES[feature]
     candidate, traffic = wgmma(op, **settings), Traffic()
@@ -142,6 +149,7 @@ def test_storing_bare_sums_from_registers_does_not_serialise_the_mmas(ptxas, til
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.exhaustive(most=3)
 def test_the_main_loop_of_a_large_sgemm_is_nearly_all_ffma(nvdisasm, layout, target):
     candidate = kernel_for(Gemm(f32, f32, f32, layout), [GemmShape(4096, 4096, 4096)], target)
     loop = sass.main_loop(tools.disassemble(assert_assembles_cleanly(candidate).cubin), "gemm_regtile", "FFMA")
@@ -165,6 +173,7 @@ def test_the_sum_of_sixteen_splits_has_all_its_loads_in_flight_together(nvdisasm
 @pytest.mark.parametrize("family", SMALL_SIMPLE)
 @pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_120"])
 @pytest.mark.parametrize("shape", [GemmShape(512, 512, 512), GemmShape(4097, 4095, 4099)], ids=str)
+@pytest.mark.exhaustive(most=6)
 def test_no_default_of_a_simple_family_spills(ptxas, family, target, shape):
     dtype = f32 if family != "wmma" else f16 if target == "sm_75" else bf16
     op = Gemm(dtype, dtype, bf16, "nt", Epilogue(bf16, "gelu", 1.0, 1.0))
@@ -183,6 +192,7 @@ def test_no_default_of_a_simple_family_spills(ptxas, family, target, shape):
     ],
     ids=str,
 )
+@pytest.mark.exhaustive(most=8)
 def test_the_simple_families_meet_no_bank_conflict(family, dtype, tile, layout):
     candidate, traffic = kernel_for(Gemm(dtype, dtype, dtype, layout), [], family=family, tile=tile), Traffic()
     traits = candidate.traits()

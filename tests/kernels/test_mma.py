@@ -13,6 +13,7 @@ from ptxgen.ops.gemm.op import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES, Alignment, E
 from ptxgen.verify import Problem
 from tests.kernels.configs import EACH_VALUE, FAR
 from tests.support import assert_right, assert_right_on_edge_cases, kernel_for
+from tests.sweeps import FULL
 
 SMALL = {"tile": (32, 32, 32), "warps": (1, 2), "splits": 1}
 
@@ -20,6 +21,7 @@ SMALL = {"tile": (32, 32, 32), "warps": (1, 2), "splits": 1}
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [f16, tf32], ids=str)
 @pytest.mark.parametrize(("tile", "warps", "stages"), EACH_VALUE, ids=str)
+@pytest.mark.exhaustive(most=18)
 def test_every_tile_side_and_warp_grid(device, tile, warps, stages, dtype, layout):
     stages = min(stages, 160_000 // ((tile[0] + tile[1]) * tile[2] * dtype.size))
     candidate = kernel_for(Gemm(dtype, dtype, f32, layout), [], tile=tile, warps=warps, stages=stages, splits=1)
@@ -32,6 +34,7 @@ def test_every_tile_side_and_warp_grid(device, tile, warps, stages, dtype, layou
 @pytest.mark.parametrize(
     ("dtype", "a", "b"), [(f16, 2, 2), (bf16, 4, 16), (f16, 16, 2), (bf16, 8, 4), (tf32, 4, 8)], ids=str
 )
+@pytest.mark.exhaustive(most=12)
 def test_operands_at_every_alignment(device, dtype, a, b, stages, repack, layout):
     op = Gemm(dtype, dtype, f32, layout, alignment=Alignment(a, b, 4), has_last_k=True)
     assert_right_on_edge_cases(device, kernel_for(op, [], stages=stages, repack=repack, **SMALL))
@@ -39,6 +42,7 @@ def test_operands_at_every_alignment(device, dtype, a, b, stages, repack, layout
 
 @pytest.mark.parametrize("prefetch", [True, False])
 @pytest.mark.parametrize("stages", [1, 2, 3, 4, 6])
+@pytest.mark.exhaustive(most=3)
 def test_every_length_of_k_from_none_to_past_two_turns_of_the_pipeline(device, stages, prefetch):
     candidate = kernel_for(Gemm(out_dtype=f32, layout="nn"), [], stages=stages, prefetch=prefetch, **SMALL)
     plan = candidate.plan()
@@ -176,7 +180,7 @@ def problems(draw):
 
 
 @given(problems())
-@settings(max_examples=50)
+@settings(max_examples=50 if FULL else 15)
 def test_any_problem_on_any_config_that_is_accepted(problem):
     op, shape, choices = problem
     try:

@@ -67,6 +67,7 @@ def test_a_plain_spec_gives_three_pointers_and_four_sizes(family, dtype, entry, 
     ],
     ids=str,
 )
+@pytest.mark.exhaustive(most=12)
 def test_the_default_kernel(device, family, sizes):
     shape = GemmShape(*sizes[1:], sizes[0])
     candidate = kernel_for(plain_op(family), [shape], family=family)
@@ -77,6 +78,7 @@ def test_the_default_kernel(device, family, sizes):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [PLAIN, GemmShape(33, 35, 37, 2, last_k=1)], ids=["plain", "strided and odd"])
+@pytest.mark.exhaustive(most=10)
 def test_every_layout_on_edge_cases(device, family, layout, shape):
     op = plain_op(family, layout, epilogue=Epilogue(f32, "silu", alpha=2.0, beta=1.0))
     assert_right_on_edge_cases(device, small(family, op, [shape]))
@@ -85,6 +87,7 @@ def test_every_layout_on_edge_cases(device, family, layout, shape):
 @pytest.mark.parametrize(
     ("family", "dtype"), [*product(SCALAR, [f32, f16, bf16]), ("wmma", f16)], ids=lambda each: str(each)
 )
+@pytest.mark.exhaustive(most=6)
 def test_sm_75(device, family, dtype):
     op = Gemm(dtype, dtype, dtype, "nt" if dtype == f16 else "tn", Epilogue(bf16, "relu", beta=1.0))
     assert_right_on_edge_cases(device, small(family, op, [PLAIN], "sm_75"))
@@ -117,6 +120,7 @@ CONFIGS = [
 
 @pytest.mark.parametrize(("family", "settings"), CONFIGS, ids=str)
 @pytest.mark.parametrize("layout", ["nt", "tn"])  # between them, both operands in both orders
+@pytest.mark.exhaustive(most=8)
 def test_other_configs(device, family, settings, layout):
     candidate = small(family, plain_op(family, layout), **settings)
     (m, n, k), cycle = candidate.traits().tile, candidate.traits().cycle
@@ -132,6 +136,7 @@ def test_operands_at_every_alignment(device, family, dtype, a, b, c):
 
 @pytest.mark.parametrize("family", ["wmma", "regtile"])
 @pytest.mark.parametrize(("stages", "target"), [(2, "sm_80"), (4, "sm_80"), (2, "sm_75"), (3, "sm_75")])
+@pytest.mark.exhaustive(most=3)
 def test_every_length_of_k_from_none_to_past_two_turns_of_the_pipeline(device, family, stages, target):
     candidate = small(family, plain_op(family), target=target, stages=stages)
     plan = candidate.plan()
@@ -164,6 +169,7 @@ def test_scalar_families_keep_every_bit_of_f32_and_agree_on_every_bit(device, dt
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("layout", "shape"), FAR)
+@pytest.mark.exhaustive(most=10)
 def test_strided_operands_past_2_to_the_31_elements(device, family, layout, shape):
     candidate = small(family, plain_op(family, layout), [shape])
     spans = [tensor.span(candidate.op.sizes(shape)) for tensor in candidate.op.tensors]
@@ -202,6 +208,7 @@ FEWEST_THREADS |= {"wmma": {"tile": (16, 16, 16), "warps": (1, 1)}, "regtile": {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.exhaustive(most=2)
 def test_a_batch_too_large_for_the_grid_goes_in_layers(device, family, monkeypatch):
     shape = GemmShape(1, 2, 2, 70_000)
     if device.name == "emulator" and family == "regtile":  # the same code, with a limit that is passed sooner

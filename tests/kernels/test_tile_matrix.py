@@ -71,11 +71,8 @@ def outputs(device, tile, steps, layout, out, settings):
 baselines = {}
 
 
-def test_the_matrix_is_whole():
-    assert len(CASES) == 864
-
-
 @pytest.mark.parametrize(("tile", "warps", "stages", "out", "layout", "prefetch", "steps"), CASES)
+@pytest.mark.exhaustive
 def test_tile_matrix(device, tile, warps, stages, out, layout, prefetch, steps):
     # The inputs' values do not depend on the layout, so one baseline serves all four.
     key = device.name, tile, steps, out

@@ -31,6 +31,7 @@ def test_each_feature_on_edge_cases(device, feature):
 
 @pytest.mark.parametrize("width", range(8, 257, 8))
 @pytest.mark.parametrize(("layout", "out"), [("nn", bf16), ("nt", f32)], ids=str)
+@pytest.mark.exhaustive(most=16)
 def test_every_tile_width(device, width, layout, out):
     candidate = wgmma(Gemm(bf16, bf16, out, layout), tile=(64, width, 32))
     assert_right(device, candidate, fitted(candidate.op, GemmShape(61, 2 * width - 3, 70)), sms=1)
@@ -39,6 +40,7 @@ def test_every_tile_width(device, width, layout, out):
 @pytest.mark.parametrize("swap", [False, True])
 @pytest.mark.parametrize("depth", [16, 32, 48, 64, 128, 256])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.exhaustive(most=16)
 def test_every_swizzle_in_every_layout(device, layout, depth, swap):
     candidate = wgmma(Gemm(layout=layout), tile=(48, 128, depth) if swap else (128, 48, depth), swap=swap)
     assert_right(device, candidate, fitted(candidate.op, GemmShape(100, 90, 2 * depth + 5)))

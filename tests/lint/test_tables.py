@@ -47,6 +47,7 @@ def test_a_target_lacks_what_ptxas_says(target):
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=str)
+@pytest.mark.exhaustive(most=8)
 def test_a_version_lacks_what_ptxas_says(version):
     for target in ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_120a"):
         architecture = parse_architecture(target)

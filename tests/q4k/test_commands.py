@@ -98,6 +98,7 @@ def listing_of(candidate):
 
 
 @pytest.mark.parametrize("workload", [each for each in WORKLOADS if each.shape.m != 4], ids=str)
+@pytest.mark.exhaustive(most=6)
 def test_a_default_fills_an_h100_and_meets_the_bar(nvdisasm, workload):
     op, shape = workload.op, workload.shape
     candidate = choose(op, [shape], TARGETS["sm_90"], {})

@@ -64,6 +64,7 @@ def test_a_default_has_its_entry_and_is_right(device, op, m, entry, parameters, 
     ],
     ids=lambda choices: "-".join(map(str, choices.values())),
 )
+@pytest.mark.exhaustive(most=5)
 def test_awkward_shapes(device, choices):
     assert_right_on_edge_cases(device, small(**choices))
 
@@ -78,6 +79,7 @@ def test_every_m_up_to_two_passes(device):
 @each_family
 @pytest.mark.parametrize("grid", [(1, 1, 1), (3, 2, 1), (9, 5, 1)], ids=str)
 @pytest.mark.parametrize("k", [512, 1280], ids=["x stays cached", "x in pieces"])
+@pytest.mark.exhaustive(most=4)
 def test_any_grid_gives_the_same_bits(device, family, grid, k):
     candidate = small(family, 2, rows=8)
     problem, (launch,) = Problem(candidate.op, Q4kShape(5, 27, k)), candidate.plan().launches
@@ -207,6 +209,7 @@ def test_the_longest_k_in_use_leaves_room_in_the_tolerance(device, family):
 
 
 @pytest.mark.parametrize(("family", "columns"), [("fma", 1), ("fma", 8), *(("mma", each) for each in (1, 2, 4, 8, 16))])
+@pytest.mark.exhaustive(most=3)
 def test_no_bank_conflicts(family, columns):
     candidate, traffic = small(family, columns, "separate", rows=8, piece=768), Traffic()
     assert_right(Emulator(traffic=traffic), candidate, Q4kShape(columns, 8, 1024))
