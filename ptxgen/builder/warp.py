@@ -1,6 +1,7 @@
 """Instructions that the 32 lanes of a warp execute together. All of them must reach each one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ptxgen.builder.memory import Pointer
@@ -56,6 +57,13 @@ def elect(b: "Builder") -> Value:
     chosen = Value(b.code, pred)
     b.emit("elect.sync", ir.Vector(("_", chosen.name), "|"), _ALL_LANES)
     return chosen
+
+
+@contextmanager
+def one_thread(b: "Builder", warps: Value) -> Iterator[None]:
+    """Run the body in one elected lane of each warp for which the predicate `warps` holds."""
+    with b.if_(warps), b.if_(elect(b)):
+        yield
 
 
 def _shuffle(mode: str, value: Value, lane: Value | int) -> Value:

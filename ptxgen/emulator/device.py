@@ -40,6 +40,7 @@ class Emulator:
     `budget` bounds the instructions that one wave may run, and `sms` how many blocks are resident to wait for each
     other. `traffic` collects counts by line. Unless `strict`, the habits of production compilers are no findings.
     `progress` is told before each wave what runs, how many of its blocks are done, and how many it has.
+    With `hopper_fp8_sums`, an FP8 `wgmma` keeps only 14 bits of its sum, as Hopper's is reported to.
     """
 
     name = "emulator"
@@ -51,9 +52,11 @@ class Emulator:
         strict: bool = True,
         sms: int = DEFAULT_SMS,
         progress: Callable[[str, int, int], None] | None = None,
+        hopper_fp8_sums: bool = False,
     ) -> None:
         self.memory, self.traffic = GlobalMemory(), traffic
         self._budget, self._strict, self.sms, self._progress = budget, strict, sms, progress
+        self._hopper_fp8_sums = hopper_fp8_sums
 
     def allocate(self, name: str, size: int, read_only: bool = False) -> int:
         return self.memory.allocate(name, size, read_only)
@@ -107,6 +110,7 @@ class Emulator:
             strict=self._strict,
             sms=self.sms,
             traffic=self.traffic,
+            hopper_fp8_sums=self._hopper_fp8_sums,
         )
 
         one = Geometry(call.grid, call.block, cluster_shape(program.kernel, call), 0, 1)

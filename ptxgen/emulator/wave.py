@@ -47,6 +47,7 @@ class Context:
     strict: bool
     sms: int
     traffic: Traffic | None
+    hopper_fp8_sums: bool
     clock: Clock = field(default_factory=Clock)
     findings: Findings = field(default_factory=Findings)
     flags: Flags = field(default_factory=Flags)

@@ -13,8 +13,12 @@ from ptxgen.kernels.divisor import Divisor
 from ptxgen.opdef.choice import candidates
 from ptxgen.ops.gemm.cases import fitted
 from ptxgen.ops.gemm.kernels.parts.persistent import clusters_at_once
-from ptxgen.ops.gemm.kernels.wgmma.mainloop import Mainloop
+from ptxgen.ops.gemm.kernels.parts.scheduler import Raster
+from ptxgen.ops.gemm.kernels.wgmma.kernel import wgmma_gemm
+from ptxgen.ops.gemm.kernels.wgmma.mma import Mma
+from ptxgen.ops.gemm.kernels.wgmma.resources import resources
 from ptxgen.ops.gemm.op import LAYOUTS, Epilogue, Gemm, GemmShape
+from ptxgen.ops.grouped_gemm.op import GroupedGemm, GroupedShape
 from ptxgen.plan import Plan, Symbol, Tensor
 from ptxgen.plan.operands import run_plan
 from ptxgen.ptx.targets import get_target
@@ -89,15 +93,70 @@ def test_what_lies_past_last_k_is_never_used(device):
     np.testing.assert_allclose(output_of(device, wgmma(op), problem), problem.expected, atol=2e-3, rtol=2e-3)
 
 
-def test_fp8_sums_are_promoted(monkeypatch):
-    """With the emulator's sums cut to Hopper's 14 bits, a kernel that left them in the tensor core would fail."""
-    monkeypatch.setattr("ptxgen.emulator.instructions.tensor_core._BEYOND_F32", (1 << 39) - 1)
+def test_fp8_accumulators_are_promoted(monkeypatch):
+    """With Hopper's 14-bit sums, a kernel that left the running sum in the tensor cores would fail."""
     op, shape = Gemm(e4m3, e4m3, f32, "nt"), GemmShape(64, 32, 8192)
     candidate = wgmma(op, tile=(64, 32, 256))
+    assert_right(Emulator(hopper_fp8_sums=True), candidate, shape)
+    monkeypatch.setattr("ptxgen.ops.gemm.kernels.wgmma.kernel.mma_of", lambda op: Mma)
     assert_right(Emulator(), candidate, shape)
-    monkeypatch.setattr("ptxgen.ops.gemm.kernels.wgmma.consumer.PromotingMainloop", Mainloop)
     with pytest.raises(AssertionError, match="should be"):
-        assert_right(Emulator(), candidate, shape)
+        assert_right(Emulator(hopper_fp8_sums=True), candidate, shape)
+
+
+def test_only_fp8_sums_lose_bits_on_hopper():
+    op = Gemm(bf16, bf16, f32, "nt")
+    problem = Problem(op, GemmShape(64, 64, 64))
+    np.testing.assert_array_equal(
+        *(output_of(Emulator(hopper_fp8_sums=on), wgmma(op), problem) for on in (False, True))
+    )
+
+
+class Fp8GroupedGemm(GroupedGemm):
+    """No spec offers this yet."""
+
+    def __post_init__(self):
+        pass
+
+    def tolerance(self, shape):
+        return self.products.tolerance(shape.as_batch)
+
+
+def fp8_grouped(**settings):
+    plain = {"consumers": 1, "pingpong": False, "stages": 2, "cluster": (1, 1)}
+    candidate = kernel_for(GroupedGemm(), [GroupedShape()], "sm_90a", family="wgmma", **plain | settings)
+    return replace(candidate, op=Fp8GroupedGemm(e4m3, e4m3, f32))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"tile": (64, 40, 256)}, TURNS | {"tile": (128, 32, 128), "cluster": (2, 1)}], ids=str
+)
+def test_promotion_and_gathered_rows_combine(device, settings):
+    assert_right(device, fp8_grouped(**settings), GroupedShape(150, 48, 304, 3, "sparse"), sms=2)
+
+
+def test_gathered_fp8_rows_are_promoted(monkeypatch):
+    candidate, shape = fp8_grouped(tile=(64, 32, 256)), GroupedShape(64, 32, 8192, 2, "single")
+    assert_right(Emulator(hopper_fp8_sums=True), candidate, shape)
+    monkeypatch.setattr("ptxgen.ops.gemm.kernels.wgmma.kernel.mma_of", lambda op: Mma)
+    with pytest.raises(AssertionError, match="should be"):
+        assert_right(Emulator(hopper_fp8_sums=True), candidate, shape)
+
+
+@pytest.mark.parametrize("settings", [PAIR, TURNS], ids=str)
+def test_the_kernel_takes_a_scheduler_that_is_not_persistent(device, settings):
+    candidate = wgmma(tile=(128, 32, 32), **settings)
+    op, config = candidate.op, candidate.config
+    launch = wgmma_gemm("gemm_wgmma", op, config, candidate.target, Raster(op, config.tile, config.band))
+    assert_right(device, candidate, GemmShape(130, 72, 104, 2), plan=Plan(launch))
+
+
+@pytest.mark.parametrize("feature", WGMMA_FEATURES)
+def test_the_rules_count_the_shared_memory_that_the_builder_takes(feature):
+    op, settings = WGMMA_FEATURES[feature]
+    candidate = wgmma(op, **settings)
+    (launch,) = (each for each in candidate.plan().launches if each.kernel.name == "gemm_wgmma")
+    assert launch.shared == resources(candidate.op, candidate.config, candidate.target).shared
 
 
 @given(st.integers(1, 2**31) | st.integers(1, 300), st.lists(st.integers(0, 2**31), min_size=32, max_size=32))

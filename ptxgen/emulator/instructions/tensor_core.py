@@ -24,7 +24,7 @@ ELEMENT_SIZES = {"tf32": 4, "f16": 2, "bf16": 2, "e4m3": 1, "e5m2": 1, "s8": 1, 
 _FAMILIES = [({"tf32"}, {"f32"}), ({"bf16"}, {"f32"}), ({"f16"}, {"f32", "f16"})]
 _FAMILIES += [({"e4m3", "e5m2"}, {"f32", "f16"}), ({"s8", "u8"}, {"s32"})]
 _SUM_TYPES = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
-_BEYOND_F32 = (1 << 29) - 1  # the bits of a float64's significand that an f32 lacks
+F32_BITS, _F64_BITS = 24, 53  # of the significand
 
 
 def can_multiply(accumulators: str, a: str, b: str) -> bool:
@@ -63,8 +63,13 @@ class Accumulators:
         self._sources = [site.source(each, b32) for each in site.vector(c, count)]
         self._type, self._saturates = np.dtype(_SUM_TYPES[kind]), saturates
 
-    def add(self, wave: Wave, products: Array, spoiled: Array | None, keep: Array | None = None) -> None:
-        """Add float64 [warp, row, column] products to the accumulators, or to zero in lanes where `keep` is false."""
+    def add(
+        self, wave: Wave, products: Array, spoiled: Array | None, keep: Array | None = None, bits: int = F32_BITS
+    ) -> None:
+        """Add float64 [warp, row, column] products to the accumulators, or to zero in lanes where `keep` is false.
+
+        An f32 accumulator keeps its leading `bits` bits.
+        """
         wave.note_effect(wave.active.ids)
         before = np.array([wave.registers[slot] for slot in self._sources])
         taint = (
@@ -80,7 +85,7 @@ class Accumulators:
         total = (before if keep is None else before * keep).view(self._type).astype(np.float64)
         arranged = self._by_register(products)
         total.reshape(arranged.shape)[...] += arranged
-        for index, values in enumerate(self._rounded(total).view(np.uint32)):
+        for index, values in enumerate(self._rounded(total, bits).view(np.uint32)):
             tainted = taint[index] if taint is not None and wave.active.pick(taint[index]).any() else None
             wave.write(self.results[index], values, tainted)
 
@@ -89,9 +94,9 @@ class Accumulators:
         blocks = tile.reshape(len(tile), tile.shape[1] // 8, 8, tile.shape[2] // 8, 4, 2)
         return blocks.transpose((3, 1, 0, 2, 4, 5) if self._type.itemsize == 2 else (3, 1, 5, 0, 2, 4))
 
-    def _rounded(self, total: Array) -> Array:
+    def _rounded(self, total: Array, bits: int) -> Array:
         if self._type == np.int32:
             total = (np.clip(total, -(2**31), 2**31 - 1) if self._saturates else total).astype(np.int64)
         elif self._type == np.float32:
-            total.view(np.int64)[...] &= ~_BEYOND_F32
+            total.view(np.int64)[...] &= -1 << _F64_BITS - bits
         return total.astype(self._type)

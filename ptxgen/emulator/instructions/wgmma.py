@@ -13,6 +13,7 @@ from ptxgen.emulator.instructions.convergence import WARPGROUP_GATE
 from ptxgen.emulator.instructions.elementwise import taint_or_zeros
 from ptxgen.emulator.instructions.tensor_core import (
     ELEMENT_SIZES,
+    F32_BITS,
     Accumulators,
     can_multiply,
     element_values,
@@ -29,6 +30,7 @@ from ptxgen.plan.arrays import Array
 from ptxgen.ptx import ir
 
 ROWS, _K_BYTES = 64, 32
+_HOPPER_FP8_BITS = 14
 
 
 @lru_cache(maxsize=1024)
@@ -152,7 +154,8 @@ def multiply(site: Site) -> Step:
                 spoiled = np.zeros(products.shape, bool) if spoiled is None else spoiled
                 spoiled[warps] |= False if left_taint is None else left_taint.reshape(4, 16, 1)
                 spoiled[warps] |= False if right_taint is None else right_taint
-        accumulators.add(wave, products, spoiled, keep=wave.decisive(keep_slot, "whether to accumulate") ^ negated)
+        bits = _HOPPER_FP8_BITS if size == 1 and wave.context.hopper_fp8_sums else F32_BITS
+        accumulators.add(wave, products, spoiled, wave.decisive(keep_slot, "whether to accumulate") ^ negated, bits)
 
     return Step(run, WARPGROUP_GATE)
 

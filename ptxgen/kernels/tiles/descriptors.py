@@ -1,11 +1,11 @@
-"""Telling `wgmma` where the pieces of an operand's tile lie in shared memory."""
+"""Matrix descriptors, which tell `wgmma` where an operand lies in shared memory."""
 
 from ptxgen.builder import Builder, Pointer, Value, warpgroup
 from ptxgen.dtypes import u64
 from ptxgen.kernels.tiles.operand_copy import OperandTile
 
 _UNIT = 16  # a descriptor counts in these bytes
-_ADDRESS_BITS = 0x3FFFF  # above them lies the block's rank in its cluster
+_ADDRESS_BITS = 0x3FFFF  # above them lies the CTA's rank in its cluster
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3, 16: 0}
 _CORE_ROWS = 8
 

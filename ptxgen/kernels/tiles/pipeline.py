@@ -4,64 +4,80 @@ from ptxgen.builder import Builder, Mbarrier, Value, cluster
 from ptxgen.dtypes import u32
 
 
-class Position:
-    """A stage, and the parity of the trips made round the pipeline. It carries over from one tile to the next."""
-
-    def __init__(self, b: Builder, stages: int) -> None:
-        self._b, self._stages = b, stages
-        self.stage, self.parity = b.var(u32, 0), b.var(u32, 0)
-
-    def advance(self) -> None:
-        following = self.stage + 1
-        wraps = following == self._stages
-        self.parity.set(self._b.select(wraps, self.parity ^ 1, self.parity))
-        self.stage.set(self._b.select(wraps, 0, following))
-
-    def skip(self, steps: Value) -> None:
-        ahead = self.stage + steps
-        trips = ahead // self._stages
-        self.parity.set((self.parity + trips) & 1)
-        self.stage.set(ahead - trips * self._stages)
-
-
 class Pipeline:
-    """Each stage has a barrier that says it is full, and one that says it is empty.
+    """Each stage has a full barrier, at which its writers arrive, and an empty barrier, at which its `readers` do.
 
     `multicast_ctas` CTAs fill each other's stages, so a stage is empty once all of them have read theirs.
     """
 
     def __init__(self, b: Builder, stages: int, readers: int, multicast_ctas: int = 1) -> None:
-        self._b, self._stages, self._readers, self._multicast_ctas = b, stages, readers, multicast_ctas
-        self._full, self._empty = Mbarrier.allocate(b, stages), Mbarrier.allocate(b, stages)
+        self.b, self.stages, self.readers, self.multicast_ctas = b, stages, readers, multicast_ctas
+        self.full, self.empty = Mbarrier.allocate(b, stages), Mbarrier.allocate(b, stages)
 
     def initialize(self, writers: int = 1) -> None:
-        for stage in range(self._stages):
-            self._full[stage].initialize(writers)
-            self._empty[stage].initialize(self._readers * self._multicast_ctas)
+        for stage in range(self.stages):
+            self.full[stage].initialize(writers)
+            self.empty[stage].initialize(self.readers * self.multicast_ctas)
 
-    def position(self) -> Position:
-        return Position(self._b, self._stages)
+    def writer(self) -> "Writer":
+        return Writer(self)
 
-    def full(self, at: Position) -> Mbarrier:
-        return self._full[at.stage]
+    def reader(self, thread: Value) -> "Reader":
+        """`thread` is this thread's number among those that read as one."""
+        return Reader(self, thread)
 
-    def wait_until_empty(self, at: Position) -> None:
-        self._empty[at.stage].wait(at.parity ^ 1)
 
-    def wait_until_full(self, at: Position) -> None:
-        self.full(at).wait(at.parity)
+class _State:
+    """A stage, and the phase, which flips at each trip round the pipeline. It carries over from tile to tile."""
 
-    def releases(self, thread: Value) -> tuple[Mbarrier, Value]:
-        """The empty barriers at which a reader's `thread` arrives, and whether it does: one thread for each block."""
-        if self._multicast_ctas == 1:
-            return self._empty, thread == 0
-        return Mbarrier(
-            cluster.in_block(self._empty.place, thread % self._multicast_ctas)
-        ), thread < self._multicast_ctas
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self.stage, self._phase = pipeline.b.var(u32, 0), pipeline.b.var(u32, 0)
 
-    def outlive_multicast_ctas(self, at: Position) -> None:
-        """The producer's last act: a block must not exit while another can still arrive at its barriers."""
-        if self._multicast_ctas > 1:
-            with self._b.range(self._stages, name="drain"):
-                self.wait_until_empty(at)
-                at.advance()
+    def advance(self) -> None:
+        b, following = self._pipeline.b, self.stage + 1
+        wraps = following == self._pipeline.stages
+        self._phase.set(b.select(wraps, self._phase ^ 1, self._phase))
+        self.stage.set(b.select(wraps, 0, following))
+
+
+class Writer(_State):
+    @property
+    def full(self) -> Mbarrier:
+        return self._pipeline.full[self.stage]
+
+    def wait_until_empty(self) -> None:
+        """On the first trip this passes at once."""
+        self._pipeline.empty[self.stage].wait(self._phase ^ 1)
+
+
+class Reader(_State):
+    """One of its threads arrives at the empty barrier of each multicast CTA."""
+
+    def __init__(self, pipeline: Pipeline, thread: Value) -> None:
+        ctas = pipeline.multicast_ctas
+        self._empty = pipeline.empty if ctas == 1 else Mbarrier(cluster.in_block(pipeline.empty.place, thread % ctas))
+        self._arrives = thread == 0 if ctas == 1 else thread < ctas
+        super().__init__(pipeline)
+        self._previous = pipeline.b.var(u32, 0)
+
+    def wait_until_full(self) -> None:
+        self._pipeline.full[self.stage].wait(self._phase)
+
+    def release(self) -> None:
+        self._empty[self.stage].arrive(when=self._arrives)
+
+    def release_previous(self, when: Value | None = None) -> None:
+        """Release the stage that the last `advance` left."""
+        self._empty[self._previous].arrive(when=self._arrives if when is None else self._arrives & when)
+
+    def advance(self) -> None:
+        self._previous.set(self.stage)
+        super().advance()
+
+    def skip(self, steps: Value) -> None:
+        """Pass over stages that are another reader's."""
+        ahead = self.stage + steps
+        trips = ahead // self._pipeline.stages
+        self._phase.set((self._phase + trips) & 1)
+        self.stage.set(ahead - trips * self._pipeline.stages)

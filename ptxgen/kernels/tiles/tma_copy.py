@@ -28,19 +28,19 @@ def batch_coordinate(b: Builder, matrices: Tensor, batch: Value) -> Value:
     return batch * b.size(minimum(matrices.strides[0], 1), f"{matrices.name}_is_batched")
 
 
-def box_grid(tile: OperandTile, sharers: int) -> tuple[int, int] | None:
-    """The rows of a box and the panels that each of `sharers` blocks loads, if the tile can be shared out evenly."""
+def box_grid(tile: OperandTile, ctas: int) -> tuple[int, int] | None:
+    """The rows of a box and the panels that each of `ctas` multicast CTAs loads, if the tile divides evenly."""
     rows, panels = tile.shared.rows, tile.shared.panels
-    if panels % sharers == 0:
-        return rows, panels // sharers
-    return (rows // sharers, panels) if rows % (sharers * _SWIZZLED_ROWS) == 0 else None
+    if panels % ctas == 0:
+        return rows, panels // ctas
+    return (rows // ctas, panels) if rows % (ctas * _SWIZZLED_ROWS) == 0 else None
 
 
 @dataclass(frozen=True, eq=False)
-class Sharing:
-    """`count` blocks need the same tile. This one loads part number `part` of it, for all in the mask `receivers`."""
+class Multicast:
+    """`ctas` CTAs need the same tile. This one loads part number `part` of it, for all in the mask `receivers`."""
 
-    count: int = 1
+    ctas: int = 1
     part: Value | int = 0
     receivers: Value | None = None
 
@@ -52,38 +52,38 @@ class Origin:
     tensor_map: Value
     batch: Value
     outer: Value
-    sharing: Sharing
+    multicast: Multicast
 
 
 class TmaCopy:
     """TMA fills what lies past any edge with zeros, so nothing is masked. `last_k` ends the last batch early."""
 
-    def __init__(self, b: Builder, tile: OperandTile, start: Pointer, sharers: int, last_k: Dim | None = None) -> None:
-        grid = box_grid(tile, sharers)
+    def __init__(self, b: Builder, tile: OperandTile, start: Pointer, ctas: int, last_k: Dim | None = None) -> None:
+        grid = box_grid(tile, ctas)
         assert grid
         self._b, self._tile, self._start, (rows, panels) = b, tile, start, grid
         tensor, width = tile.tensor, tile.shared.panel_width
         self._lefts = range(0, panels * width // tensor.dtype.size, width // tensor.dtype.size)
-        # The rows and the columns from one block's part to the next.
+        # The rows and the columns from one CTA's part to the next.
         self._part = (rows, 0) if rows < tile.shared.rows else (0, self._lefts.stop)
         self.maps = [batch_boxes(b, f"{tensor.name}_map", tensor, tensor.shape, rows, width)]
         if last_k is not None:
             shape = tuple(last_k if axis == tile.k_axis else size for axis, size in enumerate(tensor.shape))
             self.maps.append(batch_boxes(b, f"{tensor.name}_last_map", tensor, shape, rows, width))
 
-    def origin(self, batch: Value, outer: Value, sharing: Sharing) -> Origin:
+    def origin(self, batch: Value, outer: Value, multicast: Multicast) -> Origin:
         b, tensor, tensor_map = self._b, self._tile.tensor, self.maps[0]
         if len(self.maps) > 1:
             tensor_map = b.select(batch + 1 == b.size(tensor.shape[0]), self.maps[1], tensor_map)
-        return Origin(tensor_map, batch_coordinate(b, tensor, batch), outer, sharing)
+        return Origin(tensor_map, batch_coordinate(b, tensor, batch), outer, multicast)
 
     def load(self, origin: Origin, k: Value, stage: Value, arrival: Mbarrier) -> None:
-        """Start this block's part of the step at `k`, into the stage at byte `stage`."""
-        shared, sharing, destination = self._tile.shared, origin.sharing, self._start + stage
-        if sharing.count > 1:
-            destination += sharing.part * shared.offset(*self._part)
+        """Start this CTA's part of the step at `k`, into the stage at byte `stage`."""
+        shared, multicast, destination = self._tile.shared, origin.multicast, self._start + stage
+        if multicast.ctas > 1:
+            destination += multicast.part * shared.offset(*self._part)
         for across, corner in self._corners(origin, k).items():
-            tma.load(destination + shared.offset(0, across), origin.tensor_map, corner, arrival, sharing.receivers)
+            tma.load(destination + shared.offset(0, across), origin.tensor_map, corner, arrival, multicast.receivers)
 
     def prefetch(self, origin: Origin, k: Value) -> None:
         """Start bringing the same into L2."""
@@ -91,8 +91,8 @@ class TmaCopy:
             tma.prefetch_box(origin.tensor_map, corner)
 
     def _corners(self, origin: Origin, k: Value) -> dict[int, tuple[Value, Value, Value]]:
-        """Of this block's boxes, by their columns in its part."""
+        """Of this CTA's boxes, by their columns in its part."""
         row, column = (origin.outer, k) if self._tile.k_major else (k, origin.outer)
-        (down, across), part = self._part, origin.sharing.part
+        (down, across), part = self._part, origin.multicast.part
         row, column = row + part * down, column + part * across
         return {left: (column + left, row, origin.batch) for left in self._lefts}

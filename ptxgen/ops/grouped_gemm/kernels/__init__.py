@@ -6,7 +6,7 @@ from ptxgen.ops.gemm.kernels.parts.repack import repack_launches
 from ptxgen.ops.gemm.kernels.regtile import REGTILE, RegtileConfig
 from ptxgen.ops.gemm.kernels.regtile.kernel import regtile_gemm
 from ptxgen.ops.gemm.kernels.wgmma import WGMMA, WgmmaConfig
-from ptxgen.ops.gemm.kernels.wgmma.kernel import WgmmaKernel
+from ptxgen.ops.gemm.kernels.wgmma.kernel import wgmma_gemm
 from ptxgen.ops.grouped_gemm.kernels.adapter import Grouped
 from ptxgen.ops.grouped_gemm.kernels.scheduler import ListedTiles
 from ptxgen.ops.grouped_gemm.kernels.sort import sort_rows
@@ -29,7 +29,7 @@ def _mma(op: ExpertGemm, config: MmaConfig, target: Target) -> list[Launch]:
 
 def _wgmma(op: ExpertGemm, config: WgmmaConfig, target: Target) -> list[Launch]:
     tiles = ListedTiles(op, config.tile, config.band, config.cluster)
-    gemm = WgmmaKernel("grouped_gemm_wgmma", op, config, target, tiles).launch()
+    gemm = wgmma_gemm("grouped_gemm_wgmma", op, config, target, tiles)
     return [*repack_launches(op, target, overlapped=True), sort_rows(tiles.listing, target, overlapped=True), gemm]
 
 

@@ -1,7 +1,5 @@
-"""Schedulers that take their tiles from the sort's listing."""
+"""The scheduler that takes its tiles from the sort's listing."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ptxgen.builder import Builder, Value, warp
@@ -18,45 +16,43 @@ from ptxgen.plan import Dim, ceil_div, minimum
 
 @dataclass(frozen=True)
 class ListedTiles(Persistent):
-    """The grid is made for the most tiles that the rows could take, and the blocks read how many there are.
+    """The grid is made for the most tiles that the rows could take, and the CTAs read how many there are.
 
-    An expert's tiles follow one another, so a band's blocks share its weights in L2. Whole warps must call this.
+    An expert's tiles follow one another, so a raster group shares its weights in L2. Whole warps must call this.
     """
+
+    reads_global_memory = True
+
+    @property
+    def has_uniform_k(self) -> bool:
+        return False  # the tiles of rows that name no expert have none
 
     @property
     def listing(self) -> Listing:
         return Listing(self.tile[0] * self.cluster[0])
 
     @property
-    def _patches(self) -> tuple[Dim, Dim]:
-        return self.listing.most_tiles, super()._patches[1]
+    def _cluster_tiles(self) -> tuple[Dim, Dim]:
+        return self.listing.most_tiles, super()._cluster_tiles[1]
 
     @property
     def _batches(self) -> Dim:
         return 1
 
     def count(self, b: Builder) -> Value:
-        return self._cluster_tile_rows(b) * b.size(self._patches[1], "patch_columns")
+        return self._cluster_tile_rows(b) * b.size(self._cluster_tiles[1], "cluster_tile_columns")
 
-    def locate(self, b: Builder, piece: Value) -> Tile:
-        listing, (most, across) = self.listing, self._patches
+    def locate(self, b: Builder, index: Value) -> Tile:
+        listing, (most, across) = self.listing, self._cluster_tiles
         band = minimum(ceil_div(self.band, self.cluster[0]), most)
-        whole_bands, within = Divisor.of(b, band * across, "band_patches").divide(piece)
-        top = whole_bands * b.size(band, "band_height")
+        group, within = Divisor.of(b, band * across, "band_tiles").divide(index)
+        top = group * b.size(band, "band_height")
         height = (self._cluster_tile_rows(b) - top).min(b.size(band, "band_height"))
         column = within // height
         row = top + within - column * height
         expert, end = map(_uniform, b.tensor(listing.tiles).pointer(row, 0).load_vector(u32, 2))
         k = b.select(expert < b.size(EXPERTS), b.size(K), 0).to(s32)
         return Tile(expert, *self._corner(b, row, column), 0, k, gather=GatherIndices(b.tensor(listing.rows), end))
-
-    @contextmanager
-    def tiles(self, b: Builder) -> Iterator[Tile]:
-        """For a kernel with a block to each tile."""
-        b.comment("Find this block's tile")
-        piece = self.first(b)
-        b.exit(when=piece >= self.count(b))
-        yield self.locate(b, piece)
 
     def _cluster_tile_rows(self, b: Builder) -> Value:
         return _uniform(b.tensor(self.listing.count)[0])

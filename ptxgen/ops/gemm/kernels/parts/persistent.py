@@ -1,18 +1,27 @@
-"""A scheduler whose blocks stay on their SMs and take one piece of work after another."""
+"""The persistent tile scheduler: its CTAs stay on their SMs and take one work tile after another."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import overload
 
 from ptxgen.builder import Builder, Value
 from ptxgen.kernels.divisor import Divisor
-from ptxgen.ops.gemm.kernels.parts.scheduler import Tile, batch_k, split_of
+from ptxgen.ops.gemm.kernels.parts.scheduler import (
+    Scheduler,
+    Tile,
+    WorkTile,
+    batch_k,
+    only_work_tile,
+    place_in_cluster,
+    split_of,
+)
 from ptxgen.ops.gemm.op import BATCH, Gemm, M, N
 from ptxgen.plan import Dim, Requirement, ceil_div, maximum, minimum
 from ptxgen.plan.expr import SMS
 
-_MOST_PIECES = 2**30  # so that an index two strides past the end still fits 32 bits
+_MOST_TILES = 2**30  # so that an index two strides past the end still fits 32 bits
 # GPCs differ in size, and from one chip to the next: of an H100's 132 SMs, clusters of 8 reach 120.
 _GPC, _REACHED, _ALL = 16, 120, 132
 
@@ -30,11 +39,12 @@ def clusters_at_once(sms: Dim, blocks: int) -> Dim:
 
 
 @dataclass(frozen=True)
-class Persistent:
-    """A piece of work is one split of a cluster_tile of tiles, `cluster` down and across, with a block to each tile.
+class Persistent(Scheduler):
+    """A work tile is one split of a cluster tile: `cluster` tiles down and across, with a CTA to each.
 
-    Pieces are numbered by batch, by band of `band` tile rows, by column, by row and by split. A cluster's tile
-    may hang over     the edge: its spare blocks keep in step with their multicast_ctas, and store nothing.
+    Work tiles are numbered by batch, by raster group of `band` tile rows, by column, by row and by split, and dealt
+    out to the clusters in turn. A cluster tile may hang over the edge: its spare CTAs keep in step with the other
+    multicast CTAs, and store nothing.
     """
 
     op: Gemm
@@ -42,14 +52,54 @@ class Persistent:
     band: int
     cluster: tuple[int, int] = (1, 1)
     splits: int = 1
-    one_each: bool = False  # a block to every piece, however few SMs there are
+    one_each: bool = False  # launch a CTA for every work tile, however few SMs there are
 
     @property
-    def _blocks(self) -> int:
+    def grid(self) -> Dim:
+        return (self._most_work_tiles if self.one_each else self._clusters) * self._ctas
+
+    @property
+    def has_uniform_k(self) -> bool:
+        return self.splits == 1 and not self.op.has_last_k
+
+    @contextmanager
+    def work_tiles(self, b: Builder, start: Value | None = None, every: int = 1) -> Iterator[WorkTile]:
+        rule = f"the output can have {_MOST_TILES:,} tiles at most"
+        b.require(Requirement.at_most(self._most_work_tiles, _MOST_TILES, rule))
+        first = b.block.x // self._ctas
+        if self.one_each:
+            if self.reads_global_memory:  # so the grid is only an upper bound
+                b.exit(when=first >= self.count(b))
+            with only_work_tile(b, partial(self.locate, b, first), start) as work:
+                yield work
+        else:
+            stride = b.size(self._clusters, "clusters")
+            own_first = first if start is None else first + start * stride
+            with b.range(own_first, self.count(b), stride * every, name="tiles") as index:
+                yield _StridedWorkTile(b, partial(self.locate, b, index), self, index, first, stride)
+
+    def count(self, b: Builder) -> Value:
+        return b.size(self._most_work_tiles, "work_tiles")
+
+    def locate(self, b: Builder, index: Value) -> Tile:
+        (down, across), group_rows = self._cluster_tiles, ceil_div(self.band, self.cluster[0])
+        batch, within = Divisor.of(b, down * across, "cluster_tiles").divide(index // self.splits)
+        height, last_height = minimum(down, group_rows), down % group_rows
+        group, within = Divisor.of(b, height * across, "band_tiles").divide(within)
+        top = group * group_rows
+        is_last = top + b.size(height, "band_height") > b.size(down, "cluster_tile_rows")
+        heights = Divisor.of(b, height, "band_height").unless(is_last, Divisor.of(b, last_height, "last_band_height"))
+        column, row = heights.divide(within)
+        tile = Tile(batch, *self._corner(b, top + row, column), 0, batch_k(b, self.op, batch))
+        return tile if self.splits == 1 else split_of(b, tile, index % self.splits, self.splits, self.tile[2])
+
+    @property
+    def _ctas(self) -> int:
         return self.cluster[0] * self.cluster[1]
 
     @property
-    def _patches(self) -> tuple[Dim, Dim]:
+    def _cluster_tiles(self) -> tuple[Dim, Dim]:
+        """Down and across one batch."""
         return ceil_div(M, self.tile[0] * self.cluster[0]), ceil_div(N, self.tile[1] * self.cluster[1])
 
     @property
@@ -57,62 +107,39 @@ class Persistent:
         return BATCH
 
     @property
-    def _pieces(self) -> Dim:
-        down, across = self._patches
+    def _most_work_tiles(self) -> Dim:
+        down, across = self._cluster_tiles
         # Limited at each product, so that none passes 64 bits before the requirement is checked.
-        return minimum(minimum(down * across, 2 * _MOST_PIECES) * self._batches, 2 * _MOST_PIECES) * self.splits
+        return minimum(minimum(down * across, 2 * _MOST_TILES) * self._batches, 2 * _MOST_TILES) * self.splits
 
     @property
-    def _stride(self) -> Dim:
-        return minimum(self._pieces, maximum(clusters_at_once(SMS, self._blocks), 1))
-
-    @property
-    def grid(self) -> Dim:
-        return self._pieces if self.one_each else self._stride * self._blocks
-
-    def first(self, b: Builder) -> Value:
-        b.require(
-            Requirement.at_most(self._pieces, _MOST_PIECES, f"the output can have {_MOST_PIECES:,} tiles at most")
-        )
-        return b.block.x // self._blocks
-
-    def stride(self, b: Builder) -> Value:
-        return b.size(self._stride, "pieces_at_once")
-
-    def count(self, b: Builder) -> Value:
-        return b.size(self._pieces, "pieces")
-
-    @contextmanager
-    def pieces(self, b: Builder, first: Value, every: int = 1) -> Iterator[Value]:
-        """A loop over the pieces of this block from `first` on, or over one in `every` of them."""
-        if self.one_each:
-            yield first
-            return
-        with b.range(first, self.count(b), self.stride(b) * every, name="tiles") as piece:
-            yield piece
-
-    def place(self, b: Builder) -> tuple[Value, Value]:
-        """This block's row and column in its cluster_tile."""
-        return b.block.x % self.cluster[0], b.block.x // self.cluster[0] % self.cluster[1]
-
-    def locate(self, b: Builder, piece: Value) -> Tile:
-        (down, across), band = self._patches, ceil_div(self.band, self.cluster[0])
-        batch, within = Divisor.of(b, down * across, "patches").divide(piece // self.splits)
-        height, last_height = minimum(down, band), down % band
-        whole_bands, within = Divisor.of(b, height * across, "band_patches").divide(within)
-        top = whole_bands * band
-        is_last = top + b.size(height, "band_height") > b.size(down, "patch_rows")
-        heights = Divisor.of(b, height, "band_height").unless(is_last, Divisor.of(b, last_height, "last_band_height"))
-        column, row = heights.divide(within)
-        tile = Tile(batch, *self._corner(b, top + row, column), 0, batch_k(b, self.op, batch))
-        return tile if self.splits == 1 else split_of(b, tile, piece % self.splits, self.splits, self.tile[2])
+    def _clusters(self) -> Dim:
+        return minimum(self._most_work_tiles, maximum(clusters_at_once(SMS, self._ctas), 1))
 
     def _corner(self, b: Builder, row: Value, column: Value) -> tuple[Value, Value]:
-        """Of this block's tile in the cluster_tile at that row and column."""
-        down, across = (
-            (cluster_tile * blocks + place if blocks > 1 else cluster_tile) * side
-            for cluster_tile, blocks, place, side in zip(
-                (row, column), self.cluster, self.place(b), self.tile, strict=False
-            )
-        )
+        """Of this CTA's tile, in the cluster tile at that row and column."""
+        axes = zip((row, column), self.cluster, place_in_cluster(b, self.cluster), self.tile, strict=False)
+        down, across = ((index * ctas + place if ctas > 1 else index) * side for index, ctas, place, side in axes)
         return down, across
+
+
+@dataclass(frozen=True, eq=False)
+class _StridedWorkTile(WorkTile):
+    """Number `index`, of a CTA that takes `first` and every `stride`-th after it."""
+
+    scheduler: Persistent
+    index: Value
+    first: Value
+    stride: Value
+
+    def is_first(self) -> Value:
+        return self.index == self.first
+
+    def has_previous(self) -> Value:
+        return self.index >= self.stride
+
+    def has_next(self) -> Value:
+        return self.index + self.stride < self.scheduler.count(self.b)
+
+    def previous_k_length(self) -> Value:
+        return self.scheduler.locate(self.b, self.index - self.stride).k_length

@@ -1,12 +1,13 @@
-"""Which part of the problem a block works on."""
+"""Tile schedulers: which parts of the problem a CTA works on, and in what order."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ptxgen.builder import Builder, Value
-from ptxgen.dtypes import s32, u32
+from ptxgen.dtypes import pred, s32, u32
 from ptxgen.kernels.tiles.gather import GatherIndices
 from ptxgen.ops.gemm.op import BATCH, LAST_K, Gemm, K, M, N
 from ptxgen.plan import Dim, ceil_div, maximum
@@ -15,22 +16,84 @@ from ptxgen.ptx.targets import MAX_GRID
 
 @dataclass(frozen=True, eq=False)
 class Tile:
+    """A tile of the output, and the range of k to sum for it."""
+
     batch: Value
     row: Value
     column: Value
     k_start: Value | int
     k_length: Value  # an s32; zero or less when there is nothing to sum
     split: Value | None = None
-    gather: GatherIndices | None = None  # if `row` is a place in a list of rows
+    gather: GatherIndices | None = None  # if `row` is a position in these
+
+    def moved(self, down: Value | int, across: Value | int) -> "Tile":
+        return replace(self, row=self.row + down, column=self.column + across)
+
+    def k_steps(self, b: Builder, tile_k: int, name: str) -> AbstractContextManager[Value]:
+        """A loop over the first k of each step."""
+        start = b.var(u32, self.k_start).to(s32)
+        return b.range(start, start + self.k_length, tile_k, name)
 
 
-class Scheduler(Protocol):
-    """Gives each block one tile."""
+@dataclass(frozen=True, eq=False)
+class WorkTile:
+    """One of a CTA's units of work. This class is for a CTA's only one; a persistent scheduler extends it.
+
+    Each method emits its arithmetic where it is called, so that no register holds an answer until it is needed.
+    """
+
+    b: Builder
+    locate: Callable[[], Tile]
+
+    def is_first(self) -> Value:
+        return self.b.constant(pred, 1)
+
+    def has_previous(self) -> Value:
+        return self.b.constant(pred, 0)
+
+    def has_next(self) -> Value:
+        return self.b.constant(pred, 0)
+
+    def previous_k_length(self) -> Value:
+        return self.b.constant(s32, 0)
+
+
+class Scheduler(ABC):
+    """Gives each CTA a sequence of work tiles. Every role of a warp-specialized kernel walks the same one."""
+
+    reads_global_memory: ClassVar[bool] = False  # to find its tiles, so under PDL only after `griddepcontrol.wait`
 
     @property
+    @abstractmethod
     def grid(self) -> Dim | Sequence[Dim]: ...
 
-    def tiles(self, b: Builder) -> AbstractContextManager[Tile]: ...
+    @property
+    def has_uniform_k(self) -> bool:
+        """Whether all of a CTA's work tiles have the same length of k."""
+        return True
+
+    @abstractmethod
+    def work_tiles(self, b: Builder, start: Value | None = None, every: int = 1) -> AbstractContextManager[WorkTile]:
+        """Run the body for one in `every` of this CTA's work tiles, after passing over the first `start`."""
+
+    @contextmanager
+    def tiles(self, b: Builder) -> Iterator[Tile]:
+        """For a kernel that needs only the coordinates."""
+        b.comment("Find this block's tile")
+        with self.work_tiles(b) as work:
+            yield work.locate()
+
+
+@contextmanager
+def only_work_tile(b: Builder, locate: Callable[[], Tile], start: Value | None) -> Iterator[WorkTile]:
+    """The `work_tiles` of a scheduler that is not persistent."""
+    with nullcontext() if start is None else b.if_(start == 0):
+        yield WorkTile(b, locate)
+
+
+def place_in_cluster(b: Builder, cluster: tuple[int, int]) -> tuple[Value, Value]:
+    """This CTA's row and column among multicast CTAs."""
+    return b.block.x % cluster[0], b.block.x // cluster[0] % cluster[1]
 
 
 def batch_grid(batches: Dim) -> tuple[Dim, Dim]:
@@ -60,8 +123,8 @@ def split_of(b: Builder, whole: Tile, split: Value, splits: int, depth: int) -> 
 
 
 @dataclass(frozen=True)
-class Raster:
-    """A block to each tile. Tiles go down bands of `band` tile rows, so that blocks running together share L2."""
+class Raster(Scheduler):
+    """A CTA to each tile. Tiles go down raster groups of `band` tile rows, so that CTAs running together share L2."""
 
     op: Gemm
     tile: tuple[int, int, int]
@@ -71,10 +134,8 @@ class Raster:
     def grid(self) -> tuple[Dim, Dim, Dim]:
         return ceil_div(M, self.tile[0]) * ceil_div(N, self.tile[1]), *batch_grid(BATCH)
 
-    @contextmanager
-    def tiles(self, b: Builder) -> Iterator[Tile]:
-        b.comment("Find this block's tile")
-        yield self.locate(b, b.block.z)
+    def work_tiles(self, b: Builder, start: Value | None = None, every: int = 1) -> AbstractContextManager[WorkTile]:
+        return only_work_tile(b, lambda: self.locate(b, b.block.z), start)
 
     def locate(self, b: Builder, layer: Value) -> Tile:
         batch = batch_index(b, BATCH, layer)
@@ -89,7 +150,7 @@ class Raster:
 
 @dataclass(frozen=True)
 class SplitK(Raster):
-    """`splits` blocks to each tile, each with an equal share of the k steps."""
+    """`splits` CTAs to each tile, each with an equal share of the k steps."""
 
     splits: int
 

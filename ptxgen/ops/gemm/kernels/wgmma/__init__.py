@@ -4,7 +4,7 @@ from ptxgen.opdef.family import Family
 from ptxgen.ops.gemm.kernels.parts.signature import with_strides
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.cost import estimate, traits
-from ptxgen.ops.gemm.kernels.wgmma.kernel import code_paths, plan
+from ptxgen.ops.gemm.kernels.wgmma.launches import code_paths, plan
 from ptxgen.ops.gemm.kernels.wgmma.rules import check, check_op, ends_on_whole_atoms
 from ptxgen.ops.gemm.kernels.wgmma.space import space
 

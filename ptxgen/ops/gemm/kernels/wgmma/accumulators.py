@@ -1,11 +1,11 @@
-"""A warpgroup's sums, as `wgmma` lays them out."""
+"""A warpgroup's accumulators, as `wgmma` lays them out."""
 
 from ptxgen.builder import Builder, Value, Var, warp, warpgroup
 from ptxgen.dtypes import f32
 from ptxgen.kernels.tiles.fragment import Fragment
 from ptxgen.kernels.tiles.shared_tile import Offset
 
-GROUP = 4  # a thread's sums in 8 columns: two neighbours, and the two 8 rows below
+GROUP = 4  # a thread's accumulators in 8 columns: two neighbours, and the two 8 rows below
 
 
 class Accumulators:

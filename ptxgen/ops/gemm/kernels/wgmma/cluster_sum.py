@@ -1,7 +1,10 @@
-"""Split-K inside a cluster: each block sends its sums to the blocks that finish them."""
+"""Split-K inside a cluster: each CTA sends its accumulators to the CTAs that finish them."""
 
-from ptxgen.builder import Builder, Mbarrier, Value, cluster, warpgroup
+from dataclasses import replace
+
+from ptxgen.builder import Builder, Mbarrier, cluster, warpgroup
 from ptxgen.dtypes import f32
+from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
 from ptxgen.ops.gemm.kernels.wgmma.accumulators import GROUP, Accumulators
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.resources import inbox_size
@@ -10,31 +13,34 @@ _VECTOR = GROUP * f32.size
 
 
 class ClusterSum:
-    """The first `owners` blocks each finish a part of the instruction's columns. They add in the order of the ranks.
+    """The first `owners` CTAs each finish a part of the instruction's columns. They add in the order of the ranks.
 
-    A thread's sums go to the same thread of the owner, so the inbox is [sender, group of sums, thread].
+    A thread's accumulators go to the same thread of the owner, so the inbox is [sender, group of four, thread].
     """
 
     def __init__(self, b: Builder, config: WgmmaConfig) -> None:
         self._b, self._config, self._size = b, config, inbox_size(config)
         self._inbox, self._arrived = b.shared(self._size), Mbarrier.allocate(b)
-        self.columns = config.sides[1] // config.owners
+        self._columns = config.sides[1] // config.owners
+        self.totals = Accumulators(b, config.blocks, self._columns)
 
     def initialize(self) -> None:
         self._arrived.initialize(1)
         self._arrived.arrive_expecting(self._size)
 
-    def first_column(self) -> Value:
-        return cluster.rank(self._b) * self.columns
+    def own_columns(self, tile: Tile) -> Tile:
+        """From where this CTA's `totals` begin. They cover all of k, so the tile is no longer a split."""
+        first, whole = cluster.rank(self._b) * self._columns, replace(tile, split=None)
+        return whole.moved(first, 0) if self._config.swap else whole.moved(0, first)
 
-    def add(self, sums: Accumulators, totals: Accumulators) -> None:
-        """A block that owns nothing exits here."""
+    def reduce(self, partial: Accumulators) -> None:
+        """Leave the sum over the cluster in `totals`. A CTA that owns nothing exits here."""
         b, config = self._b, self._config
         pitch, share = config.consumers * warpgroup.SIZE * _VECTOR, self._size // config.splits
-        groups = [(block, at) for block in range(config.blocks) for at in range(0, self.columns // 2, GROUP)]
+        groups = [(block, at) for block in range(config.blocks) for at in range(0, self._columns // 2, GROUP)]
         own = self._inbox + b.thread.x * _VECTOR
 
-        b.comment("Send the sums to their owners")
+        b.comment("Send the accumulators to their owners")
         outgoing = own + cluster.rank(b) * share
         for owner in range(config.owners):
             destination, arrival = (
@@ -42,11 +48,11 @@ class ClusterSum:
                 Mbarrier(cluster.in_block(self._arrived.place, owner)),
             )
             for slot, (block, at) in enumerate(groups):
-                values = sums.blocks[block][owner * self.columns // 2 + at :][:GROUP]
+                values = partial.blocks[block][owner * self._columns // 2 + at :][:GROUP]
                 cluster.send(destination + slot * pitch, values, arrival)
         if config.owners < config.splits:
             with b.if_(cluster.rank(b) >= config.owners):
-                # The ISA does not say that stores in flight outlive their block. The owners' exit ends this wait.
+                # The ISA does not say that stores in flight outlive their CTA. The owners' exit ends this wait.
                 cluster.meet(b)
                 b.exit()
 
@@ -55,6 +61,6 @@ class ClusterSum:
         for slot, (block, at) in enumerate(groups):
             parts = [(own + sender * share + slot * pitch).load_vector(f32, GROUP) for sender in range(config.splits)]
             for total, (first, *others) in zip(
-                totals.blocks[block][at : at + GROUP], zip(*parts, strict=True), strict=True
+                self.totals.blocks[block][at : at + GROUP], zip(*parts, strict=True), strict=True
             ):
                 total.set(sum(others, first))

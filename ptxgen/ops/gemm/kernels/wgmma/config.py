@@ -12,21 +12,21 @@ MAX_STAGES = 16
 
 
 def promotes(op: Gemm) -> bool:
-    """Whether short sums are added to the total outside the tensor cores, which keep only 14 bits of an FP8 sum."""
+    """Whether the accumulators are kept outside the tensor cores, which keep only 14 bits of an FP8 sum."""
     return op.a_dtype.bits == 8
 
 
 @dataclass(frozen=True)
 class WgmmaConfig:
     tile: tuple[int, int, int] = option((128, 256, 64), "A block's tile: m, n, k.", most=512)
-    consumers: int = option(2, "Warpgroups that multiply.", most=3)
+    consumers: int = option(2, "Consumer warpgroups, which multiply.", most=3)
     pingpong: bool = option(False, "Two consumers take turns, a whole tile each, which hides the epilogue.")
-    stages: int = option(4, "Buffers in the pipeline of copies.", most=MAX_STAGES)
+    stages: int = option(4, "Shared-memory stages in the pipeline.", most=MAX_STAGES)
     cluster: tuple[int, int] = option((1, 1), "Blocks that share their operands by multicast: rows, columns.", most=4)
     swap: bool = option(False, "Multiply b by a, so that the tile's m can be as small as 8.")
     splits: int = option(1, "Split-K: blocks that share the k of one tile.", most=MAX_SPLITS)
     cluster_sum: bool = option(False, "Add the splits inside a cluster, with no scratch and no second launch.")
-    band: int = option(8, "Tile rows that blocks walk down before moving right.", most=64)
+    band: int = option(8, "Raster group: tile rows that blocks walk down before moving right.", most=64)
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -35,14 +35,13 @@ class WgmmaConfig:
         return (n, m) if self.swap else (m, n)
 
     @property
-    def team(self) -> int:
-        """The consumers that share one tile."""
+    def consumers_per_tile(self) -> int:
         return 1 if self.pingpong else self.consumers
 
     @property
     def blocks(self) -> int:
-        """Of 64 rows, for one consumer."""
-        return self.sides[0] // (warpgroup.MMA_M * self.team)
+        """One consumer's blocks of 64 rows, each with a wgmma of its own."""
+        return self.sides[0] // (warpgroup.MMA_M * self.consumers_per_tile)
 
     @property
     def multicast_ctas(self) -> int:
@@ -58,7 +57,7 @@ class WgmmaConfig:
 
     @property
     def owners(self) -> int:
-        """The blocks of a cluster that each finish an equal part of the sum, in whole groups of 8 columns."""
+        """The CTAs of a cluster that each finish an equal part of the sum, in whole groups of 8 columns."""
         return _largest_divisor(self.sides[1] // warpgroup.MMA_N_STEP, self.splits) if self.cluster_sum else 1
 
 

@@ -25,11 +25,11 @@ _NARROW_ROW = 0.5  # how much more L2 costs when a request is for less than a li
 
 def traits(op: Gemm, config: WgmmaConfig) -> KernelTraits:
     needs = resources(op, config, get_target("sm_90a"))
-    # For the emulator an MMA is worth as many instructions as it has sums.
+    # For the emulator an MMA is worth as many instructions as it has accumulators.
     instructions = 200 + needs.stage.slices * config.blocks * (40 + config.sides[1])
-    cluster_tile = None if config.cluster_sum else config.cluster
+    cluster = None if config.cluster_sum else config.cluster
     cycle = max(config.stages, needs.postponed_panels + 1) + 2  # each such panel has a k step outside the loop
-    return KernelTraits(config.tile, needs.threads, config.splits, config.band, cycle, instructions, cluster_tile)
+    return KernelTraits(config.tile, needs.threads, config.splits, config.band, cycle, instructions, cluster)
 
 
 def estimate(op: Gemm, config: WgmmaConfig, target: Target, shape: GemmShape, gpu: Gpu, registers: int | None) -> float:
@@ -70,13 +70,13 @@ def _step_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmSha
     reading = mmas * (warpgroup.MMA_M + short) * warpgroup.K_BYTES / SHARED_RATE
     tensor = max(long * short * k_bytes / gpu.wgmma_rate, reading)
     if promotes(op):  # promotion stalls the tensor cores, unless another consumer has MMAs queued
-        tensor += mmas / 4 * (DRAIN + short) * (1 if config.team == 1 else 0.1)
+        tensor += mmas / 4 * (DRAIN + short) * (1 if config.consumers_per_tile == 1 else 0.1)
     copying = fetched = 0.0
-    for tile, extent, sharers in zip(needs.stage.tiles, (shape.m, shape.n), config.cluster[::-1], strict=True):
+    for tile, extent, ctas in zip(needs.stage.tiles, (shape.m, shape.n), config.cluster[::-1], strict=True):
         shared = tile.shared
-        copying += shared.panels * (PER_BOX + PER_ROW * shared.rows) / sharers
+        copying += shared.panels * (PER_BOX + PER_ROW * shared.rows) / ctas
         narrowness = 1 + _NARROW_ROW * (shared.panel_width < 128)
-        fetched += min(tile.extent, extent) * k_bytes / sharers * narrowness
+        fetched += min(tile.extent, extent) * k_bytes / ctas * narrowness
     step = overlapped(tensor, reading + needs.stage.size / SHARED_RATE, fetched / l2_rate)
     # A stage is refilled only after the step that follows its own.
     in_flight = max(config.stages - 1.5, 0.5)

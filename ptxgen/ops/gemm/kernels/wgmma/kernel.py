@@ -1,93 +1,195 @@
-"""The `wgmma` GEMM, put together from its parts."""
+"""The Hopper GEMM: a warp-specialized kernel, with both roles and every wait between them.
 
-from ptxgen.builder import Builder, cluster, tma, warp, warpgroup
+A producer fills a pipeline of shared-memory stages, and consumer warpgroups multiply them with `wgmma`. Both roles
+walk the same work tiles, and the pipeline runs on from one to the next. Four parts can be replaced, each on its own:
+
+    scheduler   which work tiles a CTA takes            parts/scheduler.py
+    loader      how a stage is filled                   loader.py
+    MMA         how a stage is multiplied               mma.py
+    epilogue    how accumulators become the output      epilogue.py
+
+Python's `if` and `for` run while generating; `with b.if_`, `b.range` and `b.while_` run on the GPU.
+"""
+
+from contextlib import nullcontext
+
+from ptxgen.builder import Builder, Value, cluster, tma, warp, warpgroup
 from ptxgen.builder.mbarrier import fence_initialization
-from ptxgen.kernels.tiles.pipeline import Pipeline
-from ptxgen.ops.gemm.kernels.parts.persistent import Persistent
-from ptxgen.ops.gemm.kernels.parts.repack import repack_launches
-from ptxgen.ops.gemm.kernels.parts.split_k import reduce_splits
+from ptxgen.dtypes import s32, u32
+from ptxgen.kernels.tiles.pipeline import Pipeline, Reader
+from ptxgen.ops.gemm.kernels.parts.scheduler import Scheduler
 from ptxgen.ops.gemm.kernels.wgmma.cluster_sum import ClusterSum
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
-from ptxgen.ops.gemm.kernels.wgmma.consumer import Consumer
-from ptxgen.ops.gemm.kernels.wgmma.producer import GatheringProducer, Producer
+from ptxgen.ops.gemm.kernels.wgmma.epilogue import Epilogue, epilogue_of
+from ptxgen.ops.gemm.kernels.wgmma.loader import Loader, loader_of
+from ptxgen.ops.gemm.kernels.wgmma.mma import Mma, mma_of
 from ptxgen.ops.gemm.kernels.wgmma.resources import resources
-from ptxgen.ops.gemm.kernels.wgmma.rules import check, ends_on_whole_atoms
 from ptxgen.ops.gemm.op import Gemm
-from ptxgen.plan import Launch, Plan
+from ptxgen.plan import Launch
 from ptxgen.ptx.targets import Target
 
-
-def plan(op: Gemm, config: WgmmaConfig, target: Target) -> Plan:
-    check(op, config, target)
-    scheduler = Persistent(op, config.tile, config.band, config.cluster, config.splits, config.cluster_sum)
-    launches = repack_launches(op, target, overlapped=True)
-    launches.append(WgmmaKernel("gemm_wgmma", op, config, target, scheduler).launch())
-    if config.has_partials:
-        launches.append(reduce_splits(op, config.splits, target, overlapped=True))
-    return Plan(*launches, requirements=op.requirements)
+_WARPS = warpgroup.SIZE // warp.SIZE
+_TURN_BARRIER = 4  # and the next, for ping-pong. Named barrier 0 is the CTA's, and 1 to 3 are the epilogue's
 
 
-def code_paths(op: Gemm, config: WgmmaConfig, target: Target) -> list[str]:
+def wgmma_gemm(name: str, op: Gemm, config: WgmmaConfig, target: Target, scheduler: Scheduler) -> Launch:
     needs = resources(op, config, target)
-    staging = needs.staging
-    taken = {
-        "scratch split-K": config.has_partials,
-        "partial swizzle atom": not ends_on_whole_atoms(op, config),
-        "setmaxnreg": needs.role_registers is not None,
-        "overlapped epilogue": staging and staging.postponed,
-        "TMA store": staging and staging.by_tma,
-        "staged store without TMA": staging and not staging.by_tma,
-        "direct store": not staging and not config.has_partials,
-        "swapped cluster sum": config.swap and config.cluster_sum,
-        "ping-pong with multicast": config.pingpong and config.multicast_ctas > 1,
-    }
-    return [path for path, is_taken in taken.items() if is_taken]
+    b = Builder(name, target, needs.threads, resident_blocks=1, cluster=config.cluster_size)
+    stages = b.shared(config.stages * needs.stage.size, tma.SWIZZLE_PERIOD)
+    staging = b.shared(config.consumers * needs.staging.size, tma.SWIZZLE_PERIOD) if needs.staging else None
+    cluster_sum = ClusterSum(b, config) if config.cluster_sum else None
+    pipeline = Pipeline(b, config.stages, config.consumers_per_tile, config.multicast_ctas)
+    loader = loader_of(op)(b, op, config, needs.stage, stages)
+
+    # Through a shuffle, so that ptxas knows it is the same for a whole warp and uses uniform registers.
+    warp_index, producer_warp = warp.broadcast(b.thread.x // warp.SIZE, 0), config.consumers * _WARPS
+    with warp.one_thread(b, warp_index == producer_warp):
+        b.comment("Set up the barriers, while the launch before may still be running")
+        loader.prefetch_tensor_maps()
+        pipeline.initialize(writers=1 + loader.cp_async_threads)
+        if cluster_sum:
+            cluster_sum.initialize()
+        fence_initialization(b)
+    if config.cluster_size > 1:
+        cluster.meet(b)  # cluster sync: no CTA may signal a barrier that another has yet to initialize
+    else:
+        b.barrier()
+
+    with b.if_(warp_index >= producer_warp):
+        b.comment("Producer")
+        if needs.role_registers:
+            warpgroup.give_up_registers(b, needs.role_registers.producer)  # setmaxnreg.dec
+        _produce(b, config, pipeline, scheduler, loader, tma_warp=warp_index == producer_warp)
+    with b.else_():
+        b.comment("Consumers")
+        if needs.role_registers:
+            warpgroup.take_registers(b, needs.role_registers.consumer)  # setmaxnreg.inc
+        consumer, is_leader = warp_index // _WARPS, warp_index % _WARPS == 0
+        mma = mma_of(op)(b, config, needs.stage, stages, consumer)
+        reader = pipeline.reader(b.thread.x % warpgroup.SIZE)  # any later, and ptxas redoes its compare in the loop
+        epilogue = epilogue_of(b, op, config, needs.staging, staging, consumer, is_leader)
+        _consume(b, config, reader, scheduler, loader, mma, cluster_sum, epilogue, consumer)
+    return b.launch(scheduler.grid)
 
 
-class WgmmaKernel:
-    """The producer keeps a pipeline of stages full while the consumer warpgroups multiply and store."""
+def _produce(
+    b: Builder, config: WgmmaConfig, pipeline: Pipeline, scheduler: Scheduler, loader: Loader, tma_warp: Value
+) -> None:
+    """One thread of `tma_warp` issues the TMA loads. The rest of its warpgroup takes part only for `cp.async`."""
+    tile_k, uses_cp_async = config.tile[2], loader.cp_async_threads > 0
+    with nullcontext() if uses_cp_async else warp.one_thread(b, tma_warp):
+        writer = pipeline.writer()
+        if scheduler.reads_global_memory:
+            b.await_earlier_launch()  # PDL: griddepcontrol.wait
 
-    def __init__(self, name: str, op: Gemm, config: WgmmaConfig, target: Target, scheduler: Persistent) -> None:
-        self._op, self._config, self._needs = op, config, resources(op, config, target)
-        b = self._b = Builder(name, target, self._needs.threads, 1, config.cluster_size)
-        self._scheduler = scheduler
-        self._stages = b.shared(config.stages * self._needs.stage.size, tma.SWIZZLE_PERIOD)
-        staging = self._needs.staging
-        self._slots = b.shared(config.consumers * staging.size, tma.SWIZZLE_PERIOD) if staging else None
-        self._sum = ClusterSum(b, config) if config.cluster_sum else None
-        self._pipeline = Pipeline(b, config.stages, config.team, config.multicast_ctas)
-        producer = GatheringProducer if op.gathers_rows else Producer
-        self._producer = producer(b, op, config, self._needs.stage, self._stages, self._pipeline)
+        with scheduler.work_tiles(b) as work:
+            tile = work.locate()
+            loads = loader.loads(tile)
+            if not scheduler.reads_global_memory:
+                with b.if_(work.is_first()):
+                    loads.prefetch_to_l2()  # only a hint, so it need not wait for the launch before
+                    b.await_earlier_launch()  # PDL: griddepcontrol.wait
 
-    def launch(self) -> Launch:
-        b, registers = self._b, self._needs.role_registers
-        # Through a shuffle, so that ptxas knows it is the same for a whole warp and uses uniform registers.
-        index = warp.broadcast(b.thread.x // warp.SIZE, 0)
-        consumer_warps = self._config.consumers * warpgroup.SIZE // warp.SIZE
-        with b.if_(index == consumer_warps), b.if_(warp.elect(b)):
-            self._set_up()
-        if self._config.cluster_size > 1:
-            cluster.meet(b)
-        else:
-            b.barrier()
+            with tile.k_steps(b, tile_k, "load") as k:
+                writer.wait_until_empty()
+                with warp.one_thread(b, tma_warp) if uses_cp_async else nullcontext():
+                    writer.full.arrive_expecting(loader.tma_bytes)
+                    loads.by_tma(k, writer.stage, writer.full)
+                if loads.by_cp_async:
+                    loads.by_cp_async(k, writer.stage)
+                    writer.full.arrive_after_copies()
+                writer.advance()
 
-        with b.if_(index >= consumer_warps):
-            b.comment("Producer")
-            if registers:
-                warpgroup.give_up_registers(b, registers.producer)
-            self._producer.run(self._scheduler, first_warp=index == consumer_warps)
-        with b.else_():
-            b.comment("Consumers")
-            if registers:
-                warpgroup.take_registers(b, registers.consumer)
-            consumer = Consumer(b, self._op, self._config, self._needs, self._stages, self._pipeline, index)
-            consumer.run(self._scheduler, self._slots, self._sum)
-        return b.launch(self._scheduler.grid)
+        if uses_cp_async:
+            b.emit("cp.async.wait_all")  # the ISA does not say what becomes of an exited thread's copies
+        b.let_next_launch_start()  # PDL: griddepcontrol.launch_dependents
+        if config.multicast_ctas > 1:
+            # A CTA must not exit while the consumers of another can still arrive at its empty barriers.
+            with b.range(config.stages, name="drain"):
+                writer.wait_until_empty()
+                writer.advance()
 
-    def _set_up(self) -> None:
-        self._b.comment("Set up the barriers, while the launch before may still be running")
-        self._producer.prefetch_maps()
-        self._pipeline.initialize(self._producer.arrivals)
-        if self._sum:
-            self._sum.initialize()
-        fence_initialization(self._b)
+
+def _consume(
+    b: Builder,
+    config: WgmmaConfig,
+    reader: Reader,
+    scheduler: Scheduler,
+    loader: Loader,
+    mma: Mma,
+    cluster_sum: ClusterSum | None,
+    epilogue: Epilogue,
+    consumer: Value,
+) -> None:
+    """Warpgroup number `consumer` takes its rows of every work tile, or in ping-pong all of every other one."""
+    tile_k, k_left = config.tile[2], b.var(s32, 0)
+
+    def k_step(first: bool) -> None:
+        reader.wait_until_full()
+        operands = mma.operands(reader.stage)
+        if loader.cp_async_threads:
+            tma.fence_shared(b)  # cp.async writes through the generic proxy, and wgmma reads through the async one
+        for group in mma.groups:
+            warpgroup.fence(b)
+            mma.issue(operands, group, first)
+            warpgroup.commit(b)
+            if mma.promotes:  # it needs the result at once, so only another consumer keeps the tensor cores busy
+                warpgroup.wait(b)
+                if group == mma.groups[-1]:
+                    reader.release()
+                mma.promote(group)
+        if not mma.promotes and not first:  # this step is queued behind the last, so the tensor cores never drain
+            warpgroup.wait(b, leaving=1)
+            reader.release_previous()
+        reader.advance()
+        k_left.set(k_left - tile_k)
+
+    # A tile's first wgmma overwrites the accumulators, so only promotion and a k of 0 need them cleared.
+    clears_each_tile = mma.promotes or not scheduler.has_uniform_k
+    if not clears_each_tile:
+        mma.accumulators.clear()
+    fragment = (cluster_sum.totals if cluster_sum else mma.accumulators).fragment(config.swap)
+    b.await_earlier_launch()  # PDL: griddepcontrol.wait
+
+    start, every = (consumer, 2) if config.pingpong else (None, 1)
+    with scheduler.work_tiles(b, start, every) as work:
+        tile = work.locate()
+        k_left.set(tile.k_length)
+        has_steps = k_left > 0
+        if clears_each_tile:
+            mma.accumulators.clear()
+
+        # If the last tile's results still wait in registers, they leave under this tile's first k steps.
+        deferred_stores = epilogue.deferred_stores(tile)
+        for step, store_subtile in enumerate(deferred_stores):
+            with b.if_(k_left > 0):
+                k_step(first=step == 0)
+            store_subtile()
+        if deferred_stores and not scheduler.reads_global_memory:
+            tile = work.locate()  # again, so that the coordinates take no registers during those steps
+
+        tile = mma.own_rows(cluster_sum.own_columns(tile) if cluster_sum else tile)
+        b.comment("The epilogue's inputs load under the main loop")
+        inputs = epilogue.prefetch(fragment, tile)
+
+        if config.pingpong:  # wait until the other consumer has queued the last wgmma of the tile before
+            with b.if_(work.has_previous()):
+                reader.skip((work.previous_k_length().to(u32) + (tile_k - 1)) // tile_k)
+                b.barrier(consumer + _TURN_BARRIER, 2 * warpgroup.SIZE)
+        if not deferred_stores and not mma.promotes:  # peeled, so that the loop need not ask which step is first
+            with b.if_(k_left > 0):
+                k_step(first=True)
+        with b.while_(lambda: k_left > 0, "main_loop"):
+            k_step(first=False)
+        if config.pingpong:  # give it the tensor cores for the time of this epilogue
+            with b.if_(work.has_next()):
+                b.arrive((consumer ^ 1) + _TURN_BARRIER, 2 * warpgroup.SIZE)
+
+        if not mma.promotes:
+            warpgroup.wait(b)
+            if not cluster_sum:  # with which a CTA has one work tile, so nothing waits for the stage
+                reader.release_previous(when=has_steps)
+        if cluster_sum:
+            cluster_sum.reduce(mma.accumulators)
+        epilogue.store(fragment, tile, inputs)
+    epilogue.finish()

@@ -7,7 +7,8 @@ from ptxgen.errors import ConfigError
 from ptxgen.kernels.tiles.tma_copy import box_grid
 from ptxgen.opdef.family import check_ranges, setting_text
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
-from ptxgen.ops.gemm.kernels.wgmma.resources import OTHER_REGISTERS, resources, stage_of
+from ptxgen.ops.gemm.kernels.wgmma.resources import OTHER_REGISTERS, resources
+from ptxgen.ops.gemm.kernels.wgmma.stage import stage_of
 from ptxgen.ops.gemm.op import Gemm
 from ptxgen.plan.tensor_map import MAX_BOX
 from ptxgen.ptx.targets import MAX_CLUSTER, Target, register_limit
@@ -33,12 +34,12 @@ def check(op: Gemm, config: WgmmaConfig, target: Target) -> None:
     _check_roles(config)
     _check_tile(op, config)
     if op.gathers_rows and config.cluster[1] > 1:
-        raise ConfigError("picked rows cannot be multicast, so a cluster is one block wide", "kernel.cluster")
+        raise ConfigError("gathered rows cannot be multicast, so a cluster is one block wide", "kernel.cluster")
     needs = resources(op, config, target)
-    for tile, sharers in zip(needs.stage.tiles, config.cluster[::-1], strict=True):
-        if box_grid(tile, sharers) is None:
+    for tile, ctas in zip(needs.stage.tiles, config.cluster[::-1], strict=True):
+        if box_grid(tile, ctas) is None:
             name, rows = "ab"[2 - tile.k_axis], tile.shared.rows
-            message = f"{sharers} blocks load a tile of {name} in parts of 8 rows or more, and cannot share its {rows}"
+            message = f"{ctas} blocks load a tile of {name} in parts of 8 rows or more, and cannot share its {rows}"
             raise ConfigError(message, "kernel.cluster")
     check_shared(needs.shared, target, "; take a smaller tile or fewer stages", "kernel.tile")
     # ptxas refuses an instruction that would not fit the registers that a thread starts with.
@@ -46,7 +47,7 @@ def check(op: Gemm, config: WgmmaConfig, target: Target) -> None:
         widest = (entry - OTHER_REGISTERS - 1) * 2 // warpgroup.MMA_N_STEP * warpgroup.MMA_N_STEP
         rule = f"{config.consumers} consumers start with {entry} registers, enough for a wgmma {widest} wide"
         raise ConfigError(f"{rule}, not {config.sides[1]}; take a smaller tile", "kernel.tile")
-    if (registers := needs.sum_registers + OTHER_REGISTERS) > needs.consumer_registers:
+    if (registers := needs.accumulator_registers + OTHER_REGISTERS) > needs.consumer_registers:
         share = f"a consumer's share of the tile needs at least {registers} registers a thread"
         limit = f"with consumers: {config.consumers} it can have {needs.consumer_registers}"
         raise ConfigError(f"{share}, and {limit}; take a smaller tile", "kernel.tile")
@@ -61,7 +62,7 @@ def ends_on_whole_atoms(op: Gemm, config: WgmmaConfig) -> bool:
 def _check_roles(config: WgmmaConfig) -> None:
     summing, size = config.cluster_sum, config.cluster_size
     rules = (
-        (config.stages >= 2, "stages", "the wgmma family needs 2 stages or more: one is handed back a step late"),
+        (config.stages >= 2, "stages", "the wgmma family needs 2 stages or more: each is released one step late"),
         (
             not config.pingpong or config.consumers == 2,
             "pingpong",
@@ -92,7 +93,12 @@ def _check_roles(config: WgmmaConfig) -> None:
 def _check_tile(op: Gemm, config: WgmmaConfig) -> None:
     (long, short), depth = ("n", "m") if config.swap else ("m", "n"), warpgroup.K_BYTES // op.a_dtype.size
     rules = (
-        (long, config.sides[0], warpgroup.MMA_M * config.team, f", {warpgroup.MMA_M} for each consumer that shares it"),
+        (
+            long,
+            config.sides[0],
+            warpgroup.MMA_M * config.consumers_per_tile,
+            f", {warpgroup.MMA_M} for each consumer that shares it",
+        ),
         (short, config.sides[1], warpgroup.MMA_N_STEP, ""),
         ("k", config.tile[2], depth, f" for {op.a_dtype}"),
     )

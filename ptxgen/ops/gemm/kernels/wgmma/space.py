@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 from ptxgen.builder import mbarrier, warpgroup
 from ptxgen.opdef.family import Axes
 from ptxgen.ops.gemm.kernels.wgmma.config import MAX_STAGES, WgmmaConfig
-from ptxgen.ops.gemm.kernels.wgmma.resources import inbox_size, stage_of, sum_registers
+from ptxgen.ops.gemm.kernels.wgmma.resources import accumulator_registers, inbox_size
+from ptxgen.ops.gemm.kernels.wgmma.stage import stage_of
 from ptxgen.ops.gemm.kernels.wgmma.staging import staging_of
 from ptxgen.ops.gemm.op import Gemm
 from ptxgen.ptx.targets import MAX_CLUSTER, Target
 
 _SMALL = 128 * 128  # tiles up to this size may split k, and from half of it they may multicast
 _LARGE_STAGE = 16 << 10  # bytes
-# The sums of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
-_MOST_SUMS = {1: 192, 2: 208, 3: 112}
-_MOST_WITH_PICKS = {1: 160, 2: 160, 3: 80}  # the producer keeps more
+# The accumulators of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
+_MOST_ACCUMULATORS = {1: 192, 2: 208, 3: 112}
+_MOST_WITH_GATHER = {1: 160, 2: 160, 3: 80}  # the producer keeps more
 _MOST_WITH_VECTORS = 192  # biases and scales take registers too
 
 
@@ -27,14 +28,14 @@ class _Roles(NamedTuple):
 
 
 _ALONE, _PAIR, _TRIO = (_Roles(count, False, False) for count in (1, 2, 3))
-_TURNS, _SWAPPED = _Roles(2, True, False), _Roles(1, False, True)
+_PINGPONG, _SWAPPED = _Roles(2, True, False), _Roles(1, False, True)
 # Widths go in small steps, so that one of them fills the last wave.
 _USUAL = [
     (_ALONE, [(64, n) for n in (16, 32, 48, 64, 80, 96, 112, 128, 192, 256)]),
     (_PAIR, [(128, n) for n in (32, 48, *range(64, 257, 16))]),
     (_PAIR, [(256, n) for n in (64, 96, 112, 128, 160, 192, 208)]),
     (_TRIO, [(192, n) for n in (128, 160, 192)]),
-    (_TURNS, [(64, 128), (64, 256), *((128, n) for n in (64, 128, 160, 192, 208)), (192, 128)]),
+    (_PINGPONG, [(64, 128), (64, 256), *((128, n) for n in (64, 128, 160, 192, 208)), (192, 128)]),
     (_SWAPPED, [(m, n) for m in (8, 16, 32) for n in (64, 128, 256)]),
 ]
 
@@ -56,10 +57,10 @@ def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
         return all(value in axes.get(key, [value]) for key, value in roles._asdict().items())
 
     def roomy(config: WgmmaConfig) -> bool:
-        whole = config.sides[0] % (warpgroup.MMA_M * config.team) == 0
-        sums, vectors = sum_registers(op, config), op.epilogue.bias is not None or op.epilogue.scales == "row"
-        most = (_MOST_WITH_PICKS if op.gathers_rows else _MOST_SUMS).get(config.consumers, 0)
-        return whole and sums <= min(most, _MOST_WITH_VECTORS if vectors else most)
+        whole = config.sides[0] % (warpgroup.MMA_M * config.consumers_per_tile) == 0
+        count, vectors = accumulator_registers(op, config), op.epilogue.bias is not None or op.epilogue.scales == "row"
+        most = (_MOST_WITH_GATHER if op.gathers_rows else _MOST_ACCUMULATORS).get(config.consumers, 0)
+        return whole and count <= min(most, _MOST_WITH_VECTORS if vectors else most)
 
     tiles = axes.get("tile")
     if not tiles:
@@ -78,7 +79,7 @@ def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
             for consumers in axes.get("consumers") or ([2] if pingpong else (2, 3, 1))
         ]
         # The most instructive refusal comes first: that of a config whose consumers can at least share the tile.
-        configs.sort(key=lambda config: config.sides[0] % (warpgroup.MMA_M * config.team) != 0)
+        configs.sort(key=lambda config: config.sides[0] % (warpgroup.MMA_M * config.consumers_per_tile) != 0)
         found += list(filter(roomy, configs)) or configs
     return found
 
@@ -95,8 +96,8 @@ def _groupings(base: WgmmaConfig, axes: Axes) -> Iterator[tuple[tuple[int, int],
     asked_to_sum = list(axes.get("cluster_sum", ())) == [True]
     may_split = (area <= _SMALL and not base.pingpong and "cluster" not in axes) or asked_to_sum
     for splits in axes.get("splits") or ((1, 2, 3, 4, 6, 8, 16) if may_split else [1]):
-        may_share = splits == 1 and 2 * area >= _SMALL and not base.swap
-        for cluster in axes.get("cluster") or [(1, 1), (2, 1), (1, 2)][: 3 if may_share else 1]:
+        may_multicast = splits == 1 and 2 * area >= _SMALL and not base.swap
+        for cluster in axes.get("cluster") or [(1, 1), (2, 1), (1, 2)][: 3 if may_multicast else 1]:
             can_sum = 1 < splits <= MAX_CLUSTER and cluster == (1, 1) and not base.pingpong
             usual: Sequence[bool] = (True, False) if "splits" in axes or splits >= 4 else (True,)
             for cluster_sum in axes.get("cluster_sum") or (usual if can_sum else (False,)):

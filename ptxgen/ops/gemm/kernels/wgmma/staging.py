@@ -52,7 +52,7 @@ def staging_of(op: Gemm, config: WgmmaConfig, room: int) -> Staging | None:
     slot_size = warpgroup.MMA_M * panels[0].width * dtype.size
     slots = max(1, min(len(panels), room // slot_size))
     by_tma = op.alignment.c == WIDEST_ACCESS and not (reads_output or op.gathers_rows)
-    cooperative = config.team == 2 and not config.cluster_sum and not promotes(op)
+    cooperative = config.consumers_per_tile == 2 and not config.cluster_sum and not promotes(op)
     postponed = cooperative and dtype.size == 2 and sums in _POSTPONED_SUMS
     return Staging(dtype, panels, slots if by_tma else min(slots, 2), slot_size, by_tma, postponed)
 

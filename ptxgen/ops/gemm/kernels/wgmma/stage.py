@@ -1,0 +1,43 @@
+"""One stage of the pipeline: a k step's tiles of a and b in shared memory."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from ptxgen.builder import tma, warpgroup
+from ptxgen.kernels.tiles.operand_copy import OperandTile
+from ptxgen.ops.gemm.kernels.parts.repack import operand_tiles
+from ptxgen.ops.gemm.op import Gemm
+from ptxgen.plan import ceil_div
+
+_NARROWEST_BOX = 32  # elements
+
+
+@dataclass(frozen=True)
+class Stage:
+    tiles: tuple[OperandTile, OperandTile]  # a and b
+    offsets: tuple[int, int]
+    size: int
+
+    @property
+    def slices(self) -> int:
+        """Of k, each as deep as one MMA."""
+        a = self.tiles[0]
+        return a.depth * a.tensor.dtype.size // warpgroup.K_BYTES
+
+    @cached_property
+    def largest_box(self) -> int:
+        return max(each.shared.size // each.shared.panels for each in self.tiles)
+
+
+@lru_cache(maxsize=256)
+def stage_of(op: Gemm, tile: tuple[int, int, int]) -> Stage:
+    a, b = map(_widened, operand_tiles(op, tile))
+    a_size, b_size = (ceil_div(each.shared.size, tma.SWIZZLE_PERIOD) * tma.SWIZZLE_PERIOD for each in (a, b))
+    return Stage((a, b), (0, a_size), a_size + b_size)
+
+
+def _widened(tile: OperandTile) -> OperandTile:
+    """An odd width of a transposed operand would take many boxes of narrow rows. Loading a little more is cheaper."""
+    if tile.k_major or tile.extent < _NARROWEST_BOX:
+        return tile
+    return replace(tile, extent=ceil_div(tile.extent, _NARROWEST_BOX) * _NARROWEST_BOX)
