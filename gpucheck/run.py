@@ -1,20 +1,19 @@
-"""Running the steps, each within its share of the budget."""
+"""One whole check: opening the GPU and the archive, running the steps, and printing the summary."""
 
 import sys
-import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 from gpucheck import agreement, gpu_tests, host, probes, sanitizer, smoke, speed, summary, tuning
 from gpucheck.archive import FAILURES, Archive
 from gpucheck.options import STEPS, Options
+from gpucheck.schedule import Step, run_steps
 from gpucheck.session import ARCHIVE, SUMMARY, Session
 from ptxgen.bench import Bench, all_suites, suite_of_spec
 from ptxgen.bench.tables import conditions
 from ptxgen.bench.worker import BenchWorker
 from ptxgen.cli.display import print_table
-from ptxgen.common.workers import OutOfTime, ProcessPool, StartError, Worker
+from ptxgen.common.workers import ProcessPool, StartError, Worker
 from ptxgen.errors import DeviceError, InputError
 from ptxgen.spec import load_specs
 
@@ -29,7 +28,6 @@ _ACTIONS: dict[str, Callable[[Session], None]] = {
     "host": host.measure,
     "bench": speed.bench_tuned,
 }
-_ITSELF = "the step itself"
 _GRACE = 15.0  # seconds past the budget, for the task in hand
 
 
@@ -56,8 +54,9 @@ def run(options: Options, started: float, scratch: Path) -> int:
         session = Session(options, archive or Archive(provenance), worker, processes, bench, suites)
         session.restore_trials()
         session.save()
+        steps = [Step(name, share, _ACTIONS[name]) for name, share in STEPS.items() if name in options.steps]
         try:
-            _run_steps(session, end)
+            run_steps(session, steps, end)
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
 
@@ -68,34 +67,3 @@ def run(options: Options, started: float, scratch: Path) -> int:
     print(f"wrote {options.out / SUMMARY} and {own}")
     statuses = {task["status"] for task in archive.tasks.values()}
     return int("passed" not in statuses or not statuses.isdisjoint(FAILURES))
-
-
-def _run_steps(session: Session, end: float) -> None:
-    """Steps that their share cut short go again, while there is time and any of them gets further."""
-    archive, steps = session.archive, [step for step in STEPS if step in session.options.steps]
-    while steps:
-        done, unfinished = len(archive.tasks), []
-        for index, step in enumerate(steps):
-            if (now := time.monotonic()) >= end:
-                return
-            share = (end - now) * STEPS[step] / sum(STEPS[each] for each in steps[index:])
-            print(f"{step}: up to {share:.0f} s of the {end - now:.0f} s left", file=sys.stderr)
-            session.step, session.until = step, now + share
-            _run_step(session)
-            if not session.has_time and len(archive.of_step(step)) < archive.totals.get(step, 1):
-                unfinished.append(step)
-        steps = unfinished if len(archive.tasks) > done else []
-
-
-def _run_step(session: Session) -> None:
-    archive, step, started = session.archive, session.step, time.monotonic()
-    archive.tasks.pop((step, _ITSELF), None)
-    try:
-        _ACTIONS[step](session)
-    except OutOfTime:
-        pass
-    except Exception:  # a mistake in one step must not cost the others their turn on the GPU
-        session.record(_ITSELF, "failed", traceback.format_exc())
-    finally:
-        archive.seconds[step] = archive.seconds.get(step, 0) + time.monotonic() - started
-        session.save()

@@ -46,16 +46,16 @@ def wgmma(
         [warpgroup.Matrix(descriptor(b, start + k * warpgroup.K_BYTES), dtype) for start in (own, tiles + rows * ROW)]
         for k in range(slices)
     ]
-    sums, keep = [b.var(f32, 0.0) for _ in range(columns // 2)], b.constant(pred, 1)
+    accumulators, keep = [b.var(f32, 0.0) for _ in range(columns // 2)], b.constant(pred, 1)
     with loop.timed():
         with b.range(loop.turns):
             warpgroup.fence(b)
             for left, right in operands:
-                warpgroup.mma(sums, left, right, keep)
+                warpgroup.mma(accumulators, left, right, keep)
             warpgroup.commit(b)
             warpgroup.wait(b, leaving=int(bound != "latency"))
         warpgroup.wait(b)
-    _add_up(loop, sums)
+    _add_up(loop, accumulators)
 
     count, patterns = loop.turns * slices * groups, {"source": words}
     checksum = loop.blocks * count * warpgroup.MMA_M * int(weights.sum()) * warpgroup.K_BYTES // CHUNK
@@ -91,15 +91,17 @@ def fma(machine: Machine, length: float) -> Microbenchmark:
     loop = TimedLoop(machine, length, _THREADS, machine.model.sms)
     values = np.arange(1, 2 * _SIDE + 1, dtype=np.float32)
     b, loaded = loop.b, _per_thread(loop, f32, len(values))
-    sums = [(b.var(f32, 0.0), left, right) for left, right in product(loaded[:_SIDE], loaded[_SIDE:])]
+    accumulators = [(b.var(f32, 0.0), left, right) for left, right in product(loaded[:_SIDE], loaded[_SIDE:])]
     with loop.timed(), b.range(loop.turns):
-        for _, (total, left, right) in product(range(_UNROLL), sums):
+        for _, (total, left, right) in product(range(_UNROLL), accumulators):
             total.set(b.fma(left, right, total))
-    _add_up(loop, (total for total, _, _ in sums))
+    _add_up(loop, (total for total, _, _ in accumulators))
 
     tiles = loop.turns * _UNROLL * _THREADS
     checksum = loop.blocks * tiles * int(values[:_SIDE].sum() * values[_SIDE:].sum())
-    return loop.finish({"source": values}, checksum, 2 * tiles * len(sums), "FLOP/clock/SM", machine.model.fma_rate)
+    return loop.finish(
+        {"source": values}, checksum, 2 * tiles * len(accumulators), "FLOP/clock/SM", machine.model.fma_rate
+    )
 
 
 def _per_thread(loop: TimedLoop, dtype: DType, count: int) -> list[Value]:
@@ -108,5 +110,5 @@ def _per_thread(loop: TimedLoop, dtype: DType, count: int) -> list[Value]:
     return [(start + index * u32.size).load(dtype) for index in range(count)]
 
 
-def _add_up(loop: TimedLoop, sums: Iterable[Value]) -> None:
-    loop.total.set(sum((total.to(s32).to(u32) for total in sums), loop.total))
+def _add_up(loop: TimedLoop, accumulators: Iterable[Value]) -> None:
+    loop.total.set(sum((total.to(s32).to(u32) for total in accumulators), loop.total))

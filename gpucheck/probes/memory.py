@@ -134,14 +134,14 @@ def _tma_ring(
     b, size, across, width, pitch = loop.b, rows * ROW, _PITCH // ROW, ROW // u32.size, _PITCH // u32.size
     walk = _Walk(loop, level, _words(source) * u32.size // size, loop.turns * min(stages, 4))
     boxes = b.tensor_map("boxes", Boxes(source, (pitch, _words(source) // pitch), (_PITCH,), (width, rows), ROW))
-    ring, full, word = b.shared(stages * size, tma.SWIZZLE_PERIOD), Mbarrier.allocate(b, stages), b.var(u32, 0)
+    buffers, full, word = b.shared(stages * size, tma.SWIZZLE_PERIOD), Mbarrier.allocate(b, stages), b.var(u32, 0)
     with b.if_(warp.elect(b)):
         for index in range(stages):
             full[index].initialize(1)
         fence_initialization(b)
     with loop.timed(), b.if_(warp.elect(b)), b.range(walk.turns + stages) as turn:
         stage, piece = turn % stages, walk.piece(turn)
-        place, barrier = ring + stage * size, full[stage]
+        place, barrier = buffers + stage * size, full[stage]
         with b.if_(turn >= stages):
             barrier.wait((turn // stages + 1) % 2)
             word.set(place.load(u32))

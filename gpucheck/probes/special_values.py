@@ -66,21 +66,21 @@ class FloatFormat:
         return named | {f"-{name}": bits | self.sign for name, bits in named.items()}
 
 
-def cases(operands: FloatFormat, sums: FloatFormat) -> list[DotProduct]:
+def cases(operands: FloatFormat, accumulator: FloatFormat) -> list[DotProduct]:
     k, random = warp.mma_k(operands.dtype), np.random.default_rng(0)
-    found = list(_special_operands(operands, sums, k))
-    found += [*_overflows(operands, sums, k), *_subnormal_sums(operands, sums, k, random)]
+    found = list(_special_operands(operands, accumulator, k))
+    found += [*_overflows(operands, accumulator, k), *_subnormal_sums(operands, accumulator, k, random)]
     for index in range(16):
         a, b = ([operands.bits(each) for each in random.integers(-3, 4, k).astype(float)] for _ in range(2))
-        found.append(DotProduct(CONTROL, f"small integers {index}", a, b, sums.bits(index + 1.0)))
+        found.append(DotProduct(CONTROL, f"small integers {index}", a, b, accumulator.bits(index + 1.0)))
     return found
 
 
-def _special_operands(operands: FloatFormat, sums: FloatFormat, k: int) -> Iterator[DotProduct]:
+def _special_operands(operands: FloatFormat, accumulator: FloatFormat, k: int) -> Iterator[DotProduct]:
     named, one = operands.specials(), operands.bits(1)
     for left, right in product(named, (name for name in named if not name.startswith("-"))):
         yield DotProduct(_kind(left, right), f"{left} * {right}", [named[left]], [named[right]], 0)
-    for (name, c), term in product(sums.specials().items(), ("0", "1", "min subnormal", "inf", "-inf", "NaN")):
+    for (name, c), term in product(accumulator.specials().items(), ("0", "1", "min subnormal", "inf", "-inf", "NaN")):
         if term in named:
             yield DotProduct(_kind(name, term), f"{term} * 1 + c of {name}", [named[term]], [one], c)
     pairs = [("inf", "-inf"), ("inf", "inf"), ("NaN", "-NaN"), ("quiet NaN", "-signalling NaN"), ("1", "-1")]
@@ -91,9 +91,11 @@ def _special_operands(operands: FloatFormat, sums: FloatFormat, k: int) -> Itera
             yield DotProduct(kind, f"{first} + {second} at k={gap + 1}", a, [one] * len(a), 0)
     for left, right, zero in product(("0", "-0"), ("1", "-1", "-0"), ("0", "-0")):
         name = f"every {left} * {right} + c of {zero}"
-        yield DotProduct("signed zero", name, [named[left]] * k, [named[right]] * k, sums.specials()[zero])
+        yield DotProduct("signed zero", name, [named[left]] * k, [named[right]] * k, accumulator.specials()[zero])
     for sign in (1, -1):
-        yield DotProduct("signed zero", f"{sign} * 1 + c of {-sign}", [operands.bits(sign)], [one], sums.bits(-sign))
+        yield DotProduct(
+            "signed zero", f"{sign} * 1 + c of {-sign}", [operands.bits(sign)], [one], accumulator.bits(-sign)
+        )
 
 
 def _kind(*names: str) -> str:
@@ -102,37 +104,43 @@ def _kind(*names: str) -> str:
     return next((kind for word, kind in words.items() if any(word in name for name in names)), "signed zero")
 
 
-def _overflows(operands: FloatFormat, sums: FloatFormat, k: int) -> Iterator[DotProduct]:
+def _overflows(operands: FloatFormat, accumulator: FloatFormat, k: int) -> Iterator[DotProduct]:
     most, sign = operands.bits(operands.largest), operands.sign
     yield DotProduct("overflow", "every max * max", [most] * k, [most] * k, 0)
     for gap, c in product((0, 1, k - 2), (0, 1)):
         a = [most, *[0] * gap, most | sign]
         yield DotProduct(
-            "overflow", f"max * max, less the same at k={gap + 1}, + c of {c}", a, [most] * len(a), sums.bits(c)
+            "overflow", f"max * max, less the same at k={gap + 1}, + c of {c}", a, [most] * len(a), accumulator.bits(c)
         )
-    top = 2.0 ** math.frexp(sums.largest)[1]  # the first power of two that the sums cannot hold
-    ulp = top - sums.largest
+    top = 2.0 ** math.frexp(accumulator.largest)[1]  # the first power of two that the accumulator cannot hold
+    ulp = top - accumulator.largest
     for amount, side in product((ulp / 4, ulp / 2, 0.75 * ulp, ulp, 2 * ulp, top / 2, top), (1, -1)):
         if factors := operands.factors(side * amount):
-            (a0, b0), c = factors, sums.bits(side * sums.largest)
+            (a0, b0), c = factors, accumulator.bits(side * accumulator.largest)
             name = f"{(side * amount).hex()} + c of {side} * max"
             yield DotProduct("overflow", name, [a0], [b0], c)
             yield DotProduct("overflow", f"{name}, then cancelled", [a0, *[0] * (k - 2), a0 ^ sign], [b0] * k, c)
-            yield DotProduct("overflow", f"{(side * amount).hex()} + c of {-side} * max", [a0], [b0], c ^ sums.sign)
+            yield DotProduct(
+                "overflow", f"{(side * amount).hex()} + c of {-side} * max", [a0], [b0], c ^ accumulator.sign
+            )
 
 
 def _subnormal_sums(
-    operands: FloatFormat, sums: FloatFormat, k: int, random: np.random.Generator
+    operands: FloatFormat, accumulator: FloatFormat, k: int, random: np.random.Generator
 ) -> Iterator[DotProduct]:
-    amounts = [sums.smallest * each for each in (2**-12, 2**-8, 1 / 32, 1 / 8, 0.25, 0.5, 0.75, 1, 1.5, 2.5)]
-    for amount, side in product((*amounts, sums.smallest_normal / 2), (1, -1)):
+    amounts = [accumulator.smallest * each for each in (2**-12, 2**-8, 1 / 32, 1 / 8, 0.25, 0.5, 0.75, 1, 1.5, 2.5)]
+    for amount, side in product((*amounts, accumulator.smallest_normal / 2), (1, -1)):
         if factors := operands.factors(side * amount):
             (a0, b0), name = factors, (side * amount).hex()
             yield DotProduct("subnormal", f"every {name}", [a0] * k, [b0] * k, 0)
             for c in ("0", "-0", "min subnormal", "min normal"):
-                yield DotProduct("subnormal", f"{name} + c of {c}", [a0], [b0], sums.specials()[c])
-    # Products that lie either side of the sums' subnormals, or as near as the operands reach.
-    for index, power in enumerate(np.linspace(math.log2(sums.smallest), math.log2(sums.smallest_normal), _RANDOM)):
+                yield DotProduct("subnormal", f"{name} + c of {c}", [a0], [b0], accumulator.specials()[c])
+    # Products that lie either side of the accumulator's subnormals, or as near as the operands reach.
+    for index, power in enumerate(
+        np.linspace(math.log2(accumulator.smallest), math.log2(accumulator.smallest_normal), _RANDOM)
+    ):
         scale = max(2 ** (power / 2), 4 * operands.smallest)
         a, b = ([operands.bits(each) for each in random.uniform(-scale, scale, k)] for _ in range(2))
-        yield DotProduct("subnormal", f"random {index}", a, b, sums.bits(index % 2 * random.uniform(-1, 1) * 2**power))
+        yield DotProduct(
+            "subnormal", f"random {index}", a, b, accumulator.bits(index % 2 * random.uniform(-1, 1) * 2**power)
+        )

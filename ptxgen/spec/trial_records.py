@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from ptxgen.common.journal import Record, numbered_records
+from ptxgen.opdef.registry import built_in_ops, definition_of
 
 T = TypeVar("T")
 RECORDS, RECORD_FORMAT = "trials.jsonl", 1
@@ -99,4 +101,13 @@ def _spec_fault(spec: object) -> str | None:
             return f"its spec has no usable {key}"
     if not any(type(size) is int for size in spec["shape"].values()):
         return "its shape has no sizes"
+    for size in _size_names(spec["op"]):
+        if type(spec["shape"].get(size, 0)) is not int:
+            return f"its shape has no usable {size}"
     return None
+
+
+@lru_cache(maxsize=64)
+def _size_names(op: str) -> list[str]:
+    """None are known of a user's op, whose plugin need not be loaded."""
+    return list(definition_of(op).shape().extents) if op in built_in_ops() else []

@@ -126,4 +126,4 @@ def _is_whole(record: dict[str, Any]) -> bool:
 
 
 def _trial(candidate: Candidate, shape: Shape, record: dict[str, Any]) -> Trial:
-    return Trial(candidate, shape, **{key: record[key] for key in RESULT_KEYS if key in record})
+    return Trial(candidate=candidate, shape=shape, **{key: record[key] for key in RESULT_KEYS if key in record})

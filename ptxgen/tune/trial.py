@@ -13,7 +13,7 @@ Status = Literal["verified", "unverified", "wrong", "refused", "crashed", "hung"
 Stage = Literal["screened", "timed", "final"]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would slow the loading of a large report
 class TrialResult(ABC):
     """What a line of `trials.jsonl` stores of a trial. The fields are its keys, in order."""
 
@@ -67,7 +67,7 @@ class TrialResult(ABC):
 RESULT_KEYS = tuple(each.name for each in fields(TrialResult))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class Trial(TrialResult):
     """A result with the candidate itself, as the tuner has it."""
 

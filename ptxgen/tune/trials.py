@@ -166,7 +166,9 @@ class Trials:
             return self._save(self._estimated(self._judged(trial, methodcaller("trial", built, best))))
 
     def _untried(self, candidate: Candidate, building: Future[Built]) -> tuple[Trial, Built | None]:
-        untried = partial(Trial, candidate, self._task.shape, assembler=assembler(), source=self._pool.source)
+        untried = partial(
+            Trial, candidate=candidate, shape=self._task.shape, assembler=assembler(), source=self._pool.source
+        )
         try:
             built = building.result()
         except JobError as error:

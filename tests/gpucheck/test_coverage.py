@@ -3,6 +3,7 @@
 import random
 import re
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 
 import pytest
@@ -10,6 +11,8 @@ import pytest
 from gpucheck import coverage, sanitizer, tuning
 from gpucheck.coverage import PROBLEMS
 from gpucheck.features import features_of
+from ptxgen.errors import ConfigError
+from ptxgen.opdef.choice import candidates
 from ptxgen.opdef.registry import built_in_ops, definition_of, families_of
 from ptxgen.ptx.targets import get_target
 
@@ -66,7 +69,10 @@ def test_other_candidates_use_no_synchronisation_or_copy_that_the_checked_ones_l
         return {re.sub(r"m64n\d+", "m64nN", each) for each in found if "." in each}
 
     checked = set().union(*(instructions(each.candidate) for each in subjects(op, family)))
-    spaces = [each for _, space in coverage._spaces(op, family, HOPPER) for each in space]
+    spaces = []
+    for problem, shape in (each for each in coverage.PROBLEMS.values() if each[0].name == op):
+        with suppress(ConfigError):  # the family cannot compute it
+            spaces += candidates(problem.suited_to([shape]), HOPPER, {"family": [family]})
     for candidate in random.Random(0).sample(spaces, 12):
         assert instructions(candidate) - checked == set(), candidate
 

@@ -1,6 +1,7 @@
 """A family or a feature that hangs costs a few time limits in all, and not one in every task of every step."""
 
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -17,9 +18,11 @@ from ptxgen.bench.ours import PTXGEN
 from ptxgen.common.workers import JobError
 from ptxgen.opdef.gpus import typical_gpu
 from ptxgen.ptx.targets import get_target
+from ptxgen.tune.runners import DeviceInfo
 
 HOPPER = get_target("sm_90a")
 MACHINE = Machine(typical_gpu(HOPPER), (9, 0), 2**36, "any")
+DEVICE = DeviceInfo("any", MACHINE.model, (9, 0))
 POOL = ThreadPoolExecutor(1)
 
 
@@ -27,6 +30,7 @@ POOL = ThreadPoolExecutor(1)
 def smoked(monkeypatch):
     """A session after `smoke`, on a GPU where the dense wgmma kernels that `hang` accepts never end."""
     monkeypatch.setattr(Session, "save", lambda self: None)
+    monkeypatch.setattr(Session, "attach_trials", lambda self: None)
     monkeypatch.setattr(coverage, "build", lambda subject, _: SimpleNamespace(spec={}, candidate=subject.candidate))
 
     def run(hang):
@@ -36,7 +40,10 @@ def smoked(monkeypatch):
                 raise JobError("hung", "it had not ended")
             return []
 
-        bench, worker = SimpleNamespace(machine=MACHINE), SimpleNamespace(call=call)
+        bench, worker = (
+            SimpleNamespace(machine=MACHINE, device_info=DEVICE),
+            SimpleNamespace(call=call, deadline=float("inf")),
+        )
         session = Session(Options(), Archive({}), worker, POOL, bench, [], "smoke", float("inf"))
         smoke.smoke(session)
         return session, {task["task"]: task["status"] for task in session.archive.of_step("smoke")}
@@ -45,8 +52,21 @@ def smoked(monkeypatch):
 
 
 def default_of(session):
-    ((_, workload),) = speed._without_hangs(session, [(None, all_suites()["dense"].workloads[0])])
-    return PTXGEN.variants(workload, MACHINE, 1)[0].settings
+    """What the benchmark's step would time on the first dense shape."""
+    offered = []
+
+    def measure(rows, options):
+        for _, workload in rows:
+            offered.append(PTXGEN.variants(workload, MACHINE, 1)[0].settings)
+            yield {"suite": "unpublished", "peers": {"ptxgen": {"status": "measured", "trials": []}}}
+
+    dense = all_suites()["dense"]
+    bench = SimpleNamespace(machine=MACHINE, measure=measure)
+    suites = [replace(dense, workloads=dense.workloads[:1])]
+    archive = deepcopy(session.archive)
+    speed.bench_tuned(replace(session, step="bench", bench=bench, suites=suites, archive=archive))
+    (settings,) = offered
+    return settings
 
 
 def test_a_family_that_hangs_is_given_up_in_every_step(smoked):
@@ -57,7 +77,7 @@ def test_a_family_that_hangs_is_given_up_in_every_step(smoked):
     assert (list(statuses.values()).count("hung"), len(statuses)) == (4, len(subjects))
     assert (hangs(session, "gemm", "wgmma"), hangs(session, "grouped_gemm", "wgmma")) == (True, False)
     assert default_of(session)["family"] == "mma"
-    tuning._tune(replace(session, step="tune"), tuning.spec_for("gemm", "wgmma"), SimpleNamespace(target=HOPPER))
+    tuning.tune(replace(session, step="tune", options=Options(match="tune-gemm-wgmma")))
     assert session.archive.of_step("tune")[0]["cause"] == "every kernel with gemm wgmma has hung so far"
 
 

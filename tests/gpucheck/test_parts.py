@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from gpucheck.archive import Archive
 from gpucheck.options import Options
 from gpucheck.programs import Ended, run_programs
 from gpucheck.sanitized import ALL_RIGHT
+from gpucheck.schedule import Step, run_steps
 from gpucheck.scratch import scratch_folder
 from ptxgen.bench import all_suites
 from ptxgen.errors import InputError
@@ -93,11 +95,13 @@ def test_no_step_can_take_anothers_time_and_what_is_left_goes_round_again(monkey
                 session.record(name, "passed")
         turns.append((session.step, clock.now - started))
 
-    actions = {"smoke": lambda session: 1 / 0, "tests": lambda s: step(5000, s), "bench": lambda s: step(10, s)}
-    monkeypatch.setattr(run, "_ACTIONS", actions)
-    monkeypatch.setattr(run, "STEPS", {"smoke": 1, "tests": 1, "bench": 3})
+    steps = [
+        Step("smoke", 1, lambda s: 1 / 0),
+        Step("tests", 1, partial(step, 5000)),
+        Step("bench", 3, partial(step, 10)),
+    ]
     session = run.Session(Options(), Archive({}), None, None, None, [])
-    run._run_steps(session, end=100.0)
+    run_steps(session, steps, end=100.0)
     assert turns == [("tests", 25), ("bench", 10), ("tests", 65)]
     assert "ZeroDivisionError" in session.archive.of_step("smoke")[0]["cause"]
 

@@ -100,20 +100,22 @@ def test_any_cut_off_leaves_some_of_each_kind():
 @pytest.mark.parametrize("form", tensor_cores.FORMS, ids=str)
 def test_the_emulators_recording_is_the_dot_product_of_its_inputs(ptxas, form):
     vectors = tensor_cores.build(form, H100, 1.0).vectors
-    operands, sums = FloatFormat(form.operands), FloatFormat(form.sums)
+    operands, accumulator = FloatFormat(form.operands), FloatFormat(form.accumulator)
     with np.errstate(all="ignore"):
         a, b = (operands.decode(vectors[name] >> 13 << 13 if form.operands == tf32 else vectors[name]) for name in "ab")
-        exact, d = (a * b).sum(axis=1) + sums.decode(vectors["c"]), sums.decode(vectors["d_emulator"])
-    within, control = np.abs(exact) <= sums.largest, vectors["kind"] == CONTROL
+        exact, d = (a * b).sum(axis=1) + accumulator.decode(vectors["c"]), accumulator.decode(vectors["d_emulator"])
+    within, control = np.abs(exact) <= accumulator.largest, vectors["kind"] == CONTROL
     assert np.array_equal(np.isnan(d), np.isnan(exact))
     assert np.array_equal(d[control], exact[control])
-    np.testing.assert_allclose(d[within], exact[within], 2**-10 if form.sums == f16 else 2**-22, sums.smallest)
+    np.testing.assert_allclose(
+        d[within], exact[within], 2**-10 if form.accumulator == f16 else 2**-22, accumulator.smallest
+    )
     kinds = {CONTROL, "NaN", "infinity", "overflow", "signed zero", "subnormal"}
     assert set(vectors["kind"].tolist()) >= kinds
-    if operands.largest**2 > sums.largest:
-        assert (np.isfinite(exact) & (np.abs(exact) > 2 * sums.largest)).any()
-    if operands.smallest**2 < sums.smallest:
-        assert ((exact != 0) & (np.abs(exact) < sums.smallest)).any()
+    if operands.largest**2 > accumulator.largest:
+        assert (np.isfinite(exact) & (np.abs(exact) > 2 * accumulator.largest)).any()
+    if operands.smallest**2 < accumulator.smallest:
+        assert ((exact != 0) & (np.abs(exact) < accumulator.smallest)).any()
 
 
 def test_special_values_are_what_their_names_say():

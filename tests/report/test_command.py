@@ -116,7 +116,7 @@ def test_nothing_to_report(tmp_path, lines, named, message):
         (record(status="fine"), "its status is none of verified,"),
         (record(spec=[]), "its spec is not a mapping"),
         (record(kernel=[1]), "its spec has no usable kernel"),
-        (record(m="8"), "its shape lacks m, n or k"),
+        (record(m="8"), "its shape has no usable m"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -95,8 +95,7 @@ class _Ledger:
     def add(self, record: Record, config: StoredConfig) -> None:
         version = tuple(map(record.get, _VERSION))
         key, winner = (config, version), record.get("winner")
-        place = self._latest[key].place if key in self._latest else len(self._latest) + 1
-        self._latest[key] = trial = StoredTrial.of(record, config, self.problem, place)
+        self._latest[key] = trial = StoredTrial.of(record, config, self.problem)
         self._current[config] = version
         if winner or trial.failed:
             self._winners.pop(key, None)
@@ -105,8 +104,8 @@ class _Ledger:
 
     def search(self) -> StoredSearch:
         fresh = {key: trial for key, trial in self._latest.items() if self._current[key[0]] == key[1]}
-        if len(fresh) < len(self._latest):  # stale trials have no place
-            fresh = {key: replace(trial, place=place) for place, (key, trial) in enumerate(fresh.items(), start=1)}
+        for place, trial in enumerate(fresh.values(), start=1):
+            trial.place = place
         winners = [fresh[key] for key in reversed(self._winners) if key in fresh]
         winner = fastest((each, each, each.race) for each in winners) if winners else None
         return StoredSearch(self.basis, self.problem, list(fresh.values()), winner, len(self._latest) - len(fresh))

@@ -1,13 +1,12 @@
 """What the records say of one configuration on one problem."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from ptxgen.common.journal import Record
 from ptxgen.opdef.family import setting_text, settings_text
-from ptxgen.spec.trial_records import FAILING
 from ptxgen.tune.report.problem import StoredProblem
 from ptxgen.tune.trial import RESULT_KEYS, TrialResult
 
@@ -26,7 +25,7 @@ class StoredConfig:
         return settings_text(self.kernel)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class StoredTrial(TrialResult):
     """A result as its record has it, which needs neither the op's code nor a kernel that can still be generated."""
 
@@ -36,18 +35,21 @@ class StoredTrial(TrialResult):
     floor_ms: float | None
     driver: str | None
     run: str | None
-    place: int  # in the search, from 1
+    place: int = 0  # in the search, from 1
 
     @classmethod
-    def of(cls, record: Record, config: StoredConfig, problem: StoredProblem, place: int) -> Self:
+    def of(cls, record: Record, config: StoredConfig, problem: StoredProblem) -> Self:
         get = record.get
-        result: dict[str, Any] = {key: get(key) for key in RESULT_KEYS}
-        if record["status"] in FAILING:  # so that no table or plot can show a wrong kernel as a fast one
-            result |= {"time_ms": None, "first_ms": None, "spread": None}
-        result["time_ms"], result["first_ms"] = result["time_ms"] or None, result["first_ms"] or None
         flops, moved = (record["flops"], get("bytes")) if get("flops") is not None else problem.work
         floor = record["floor_ms"] if "floor_ms" in record else problem.floor_ms(record["gpu"], config.family)
-        return cls(config, flops, moved, floor, get("driver"), get("run"), place, **result)
+        result: Iterator[Any] = map(get, RESULT_KEYS)
+        trial = cls(
+            *result, config=config, flops=flops, bytes=moved, floor_ms=floor, driver=get("driver"), run=get("run")
+        )
+        trial.time_ms, trial.first_ms = trial.time_ms or None, trial.first_ms or None
+        if trial.failed:  # so that no table or plot can show a wrong kernel as a fast one
+            trial.time_ms = trial.first_ms = trial.spread = None
+        return trial
 
     @property
     def work(self) -> tuple[float | None, float | None]:
