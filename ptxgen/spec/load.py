@@ -4,12 +4,13 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ptxgen.common.documents import DocumentError, read_document
+from ptxgen.common.documents import Document, DocumentError, read_document
 from ptxgen.common.files import file_stem
-from ptxgen.errors import InputError
+from ptxgen.errors import InputError, mistyped
 from ptxgen.opdef.keys import sound, sound_settings
 from ptxgen.opdef.registry import definition_of, op_names
 from ptxgen.ptx.targets import TARGETS
@@ -76,15 +77,8 @@ def load_spec(path: Path | str | Mapping[str, Any], check: Callable[[Spec], obje
     if not isinstance(document.values, dict):
         document.raise_mistakes()
 
-    if (
-        "op" in document.values
-        and not document.is_sound("op")
-        and str(document.values["op"])[:3].lower() != op_of(document.values)[:3]
-    ):
-        known = f"the ops are {', '.join(op_names())}, and --plugin FILE.py adds your own"
-        raise UnknownOp(
-            [document.mistake(("op",), f"there is no op named {str(document.values['op'])[:100]!r}; {known}")]
-        )
+    if "op" in document.values and not document.is_sound("op"):
+        _refuse_unless_mistyped(document)
     if (version := sound(document, "format", SPEC_FORMAT)) > SPEC_FORMAT:
         message = f"this spec has format {version}, and this ptxgen reads up to {SPEC_FORMAT}; upgrade ptxgen"
         raise DocumentError([document.mistake(("format",), message)])
@@ -102,6 +96,17 @@ def load_spec(path: Path | str | Mapping[str, Any], check: Callable[[Spec], obje
             document.mistakes += error.mistakes
     document.raise_mistakes()
     return spec
+
+
+def _refuse_unless_mistyped(document: Document) -> None:
+    """The other keys of a mistyped op can be judged as the meant one's. Those of an op that is not loaded cannot."""
+    written, line = str(document.values["op"])[:100], document.mistake(("op",), "").line
+    if not mistyped(written, op_names()):
+        own = [each for each in document.mistakes if each.line == line and each.message.startswith("op ")]
+        raise UnknownOp(
+            replace(each, message=f"{each.message}; --plugin FILE.py adds your own ops")
+            for each in own or document.mistakes
+        )
 
 
 def _as_json(keys: Mapping[str, Any]) -> bytes:

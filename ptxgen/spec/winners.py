@@ -113,8 +113,10 @@ def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[KernelHist
     for path in history.paths(f"{_stem(shape)}[-.]*yaml"):
         try:
             tuned = load_spec(path)
-        except UnknownOp:  # another's, whose plugin is not loaded
-            continue
+        except InputError as error:
+            if isinstance(error, UnknownOp) or plugin_source(op):  # its plugin is not loaded, or has changed
+                continue
+            raise
         with suppress(InputError):  # this ptxgen cannot make its kernel
             keys = full_spec(tuned.name, tuned.choose(), tuned.shapes)
             entry = history.find(path.with_name(RECORDS), keys) or KernelHistory(path, path.resolve().parent.name, keys)

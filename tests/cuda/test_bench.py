@@ -293,3 +293,12 @@ def test_a_library_that_is_missing_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PTXGEN_CUBLAS", str(tmp_path / "libcublas.so"))
     with pytest.raises(Unavailable, match=r"libcublas cannot be loaded; pip install nvidia-cublas \(.*No such file"):
         libraries._open("cublas")
+
+
+def test_a_users_op_is_tuned_and_timed(library, tmp_path):
+    spec = write_spec(tmp_path, "op: rmsnorm\nshape: {rows: 3, columns: 700}\ntune: {warps: [1, 2]}")
+    options = ["--plugin", "examples/rmsnorm/rmsnorm.py", "--seconds", 0.01, "--results", tmp_path, "--json"]
+    done = run_module(library, "ptxgen", "bench", spec, *options)
+    ((record,),) = (suite["records"] for suite in json.loads(done.stdout)["suites"])
+    assert (done.returncode, [each["status"] for each in record["peers"]["ptxgen"]["trials"]]) == (0, ["verified"] * 2)
+    assert record["peers"]["untuned"]["settings"] == {"family": "block_per_row", "warps": 4}

@@ -47,7 +47,7 @@ def mistakes(load, text):
 def test_a_full_spec(load):
     spec = load(FULL)
     assert (spec.name, spec.target.name, spec.shapes) == ("mlp_up", "sm_90a", (GemmShape(4096, 14336, 64),))
-    assert spec.op == Gemm(bf16, bf16, f32, "nt", Epilogue(f16, "gelu", alpha=0.001))
+    assert spec.op == Gemm(bf16, bf16, f32, "nt", Epilogue(f16, "gelu", alpha=0.001), contiguous=True)
     config = spec.choose().config
     assert (config.tile, config.warps, config.stages, config.prefetch) == ((128, 256, 64), (2, 4), 3, False)
     space = spec.search_space(spec.shapes[0], spec.target)
@@ -60,11 +60,11 @@ def test_defaults(load):
         "spec",
         None,
         (GemmShape(1024, 1024, 1024),),
-        Gemm(f16, f16, f16),
+        Gemm(f16, f16, f16, contiguous=True),
     )
     assert spec.choose().target.name == "sm_80"
-    assert load("op: gemm\ndtypes: tf32").op == Gemm(tf32, tf32, f32)
-    assert load("op: gemm\ndtypes: {a: bf16}").op == Gemm(bf16, bf16, bf16)
+    assert load("op: gemm\ndtypes: tf32").op == Gemm(tf32, tf32, f32, contiguous=True)
+    assert load("op: gemm\ndtypes: {a: bf16}").op == Gemm(bf16, bf16, bf16, contiguous=True)
 
 
 def test_the_kernel_assumes_only_what_every_shape_allows(load):

@@ -52,7 +52,7 @@ def test_scales_on_numbers_worked_by_hand():
     op = Gemm(e4m3, e4m3, f32, "nt", Epilogue(f32, alpha=2.0, scales="row"))
     inputs = {"a": np.ones((2, 2, 1)), "b": np.ones((1, 1, 2)), "bias": np.float32([0.5, 0.25])}
     inputs |= {"scale_a": np.float32([[1, 2], [3, 4]]), "scale_b": np.float32([[10, 100]])}
-    result = reference(op, GemmShape(2, 2, 1, 2, broadcast_b=True), inputs)
+    result = reference(op, GemmShape(2, 2, 1, 2, broadcast_b=True), inputs)["c"]
     assert result.tolist() == [[[20.5, 200.25], [40.5, 400.25]], [[60.5, 600.25], [80.5, 800.25]]]
 
 
@@ -79,13 +79,13 @@ def test_the_reference_on_numbers_worked_by_hand():
         "c": np.float16([[[1, 1]], [[1, -9]]]),
         "bias": np.float32([0.5, 0.25]),
     }
-    result = reference(op, GemmShape(1, 2, 2, 2, broadcast_b=True, last_k=1), inputs)
+    result = reference(op, GemmShape(1, 2, 2, 2, broadcast_b=True, last_k=1), inputs)["c"]
     assert result.tolist() == [[[41.5, 0]], [[5.5, 3.25]]]
 
 
 @pytest.mark.parametrize(("activation", "values"), [("gelu", [-0.158808, 1.954598]), ("silu", [-0.268941, 1.761594])])
 def test_activations_at_known_points(activation, values):
-    result = reference(Gemm(epilogue=Epilogue(f32, activation)), GemmShape(1, 2, 0), {"bias": np.float32([-1, 2])})
+    result = reference(Gemm(epilogue=Epilogue(f32, activation)), GemmShape(1, 2, 0), {"bias": np.float32([-1, 2])})["c"]
     np.testing.assert_allclose(result.ravel(), values, atol=1e-6)
 
 
