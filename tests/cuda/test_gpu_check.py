@@ -29,7 +29,7 @@ import pytest
 from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice
 from ptxgen.dtypes import f16, u32
-from ptxgen.kernels import choose
+from ptxgen.opdef.choice import choose
 from ptxgen.ops.q4k_gemv.op import Q4kGemv, Q4kShape
 from ptxgen.ptx.targets import get_target
 from ptxgen.plan import Plan, Tensor

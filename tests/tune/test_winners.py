@@ -1,6 +1,7 @@
 """`--results`: using what `tune` has stored."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -72,7 +73,10 @@ def test_a_winner_is_regenerated_for_all_of_a_specs_shapes(tmp_path):
     store(tmp_path, "measured-A100", "96x32x32")
     spec = load_spec(write_spec(tmp_path, "op: gemm\nshape: [{m: 3, n: 5, k: 7}, {m: 40, n: 72, k: 104}]"))
     candidate = stored_choice(spec, tmp_path / "r").candidate
-    assert (candidate.config.tile, candidate.op) == ((96, 32, 32), spec.op)
+    assert (candidate.config.tile, candidate.op) == (
+        (96, 32, 32),
+        replace(spec.op, contiguous=False),
+    )  # mma takes strides
 
 
 def test_a_folder_that_is_not_there_is_an_error(tmp_path):
