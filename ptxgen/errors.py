@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 _MOST_LISTED = 40
-_NOT_SLIPS = ("scale",)  # elsewhere that is alpha, and not FP8's `scales`
+# Real names of other things: ReGLU is not GeGLU, and elsewhere `scale` is alpha and not FP8's `scales`.
+_NOT_SLIPS = ("reglu", "scale")
+    "reglu",
+    "scale",
+)  # elsewhere that is alpha, and not FP8's `scales`
 
 
 class PtxgenError(Exception):

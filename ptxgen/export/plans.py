@@ -1,21 +1,22 @@
 """A plan as a C function that checks the arguments and fills in a job: what `Plan.calls` does in Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import combinations
 
 from ptxgen.export import literals
 from ptxgen.export.statements import Statements
-from ptxgen.plan import Argument, Dim, Plan, Requirement, Tensor, minimum
-from ptxgen.plan.expr import symbols
+from ptxgen.opdef.interface import Interface
+from ptxgen.plan import Argument, Dim, Plan, Requirement, Tensor, maximum, minimum
+from ptxgen.plan.expr import apply, symbols
 from ptxgen.plan.tensor_map import Boxes
 from ptxgen.ptx.targets import MAX_GRID
 
 
-def plan_function(name: str, plan: Plan, also: Sequence[Requirement], first_entry: int) -> str:
+def plan_function(name: str, plan: Plan, interface: Interface, first_entry: int) -> str:
     """`first_entry` is the row of the plan's first launch in the table of entries."""
     body = Statements()
-    for requirement in (*also, *plan.requirements, *_grid_limits(plan)):
+    for requirement in (*interface.assumptions(plan), *plan.requirements, *_grid_limits(plan)):
         _require(body, requirement)
 
     operands = [tensor for tensor in plan.tensors.values() if tensor.role != "scratch"]
@@ -24,7 +25,7 @@ def plan_function(name: str, plan: Plan, also: Sequence[Requirement], first_entr
     for tensor in sorted(operands, key=lambda each: each.name):
         facts = f"{body.value(_span(tensor))}, {tensor.alignment}, {tensor.dtype.size}"
         body.add(f'check_operand(j, "{tensor.name}", {_address(tensor)}, {facts});')
-    _check_overlaps(body, operands)
+    _check_overlaps(body, operands, interface.in_place)
     for tensor in (tensor for tensor in plan.tensors.values() if tensor.role == "scratch"):
         body.add(f"const uint64_t {_address(tensor)} = take_scratch(j, {body.value(_span(tensor))});")
 
@@ -36,7 +37,7 @@ def plan_function(name: str, plan: Plan, also: Sequence[Requirement], first_entr
     return body.function(f"static void {name}(const arguments *x, job *j)")
 
 
-def _check_overlaps(body: Statements, operands: Sequence[Tensor]) -> None:
+def _check_overlaps(body: Statements, operands: Sequence[Tensor], in_place: Mapping[str, str]) -> None:
     for tensor in operands:
         size, axes = tensor.dtype.size, list(zip(tensor.shape, tensor.strides, strict=True))
         contiguous = [index for index, (_, stride) in enumerate(axes) if stride == 1]
@@ -47,7 +48,18 @@ def _check_overlaps(body: Statements, operands: Sequence[Tensor]) -> None:
         body.add(f"const footprint {tensor.name}_bytes = footprint_of({facts});")
     for one, other in combinations(sorted(operands, key=lambda each: (each.role == "input", each.name)), 2):
         if one.role != "input":
-            body.add(f'check_apart(j, "{one.name} and {other.name}", {one.name}_bytes, {other.name}_bytes);')
+            check = f'check_apart(j, "{one.name} and {other.name}", {one.name}_bytes, {other.name}_bytes);'
+            if in_place.get(other.name) == one.name:
+                check = (
+                    f"if ({_address(one)} != {_address(other)} || {body.value(_same_strides(one, other))} == 0) {check}"
+                )
+            body.add(check)
+
+
+def _same_strides(one: Tensor, other: Tensor) -> Dim:
+    """Along every axis that has more than one element."""
+    axes = zip(one.shape, one.strides, other.strides, strict=True)
+    return reduce(minimum, (maximum(apply("<=", size, 1), apply("==", *pair)) for size, *pair in axes))
 
 
 def _grid_limits(plan: Plan) -> Iterator[Requirement]:

@@ -60,7 +60,7 @@ def source_text(
     ]
     for index, (kernel, plan) in enumerate(zip(kernels, plans, strict=True)):
         parts.append(f"/* ---- Kernel {index}: {kernel.emitted.candidate} ---- */\n")
-        parts.append(plan_function(f"plan_{index}", plan, interface.assumptions(plan), first_entries[index]))
+        parts.append(plan_function(f"plan_{index}", plan, interface, first_entries[index]))
         parts.append(literals.text_array(f"ptx_{index}", kernel.emitted.ptx))
         if kernel.cubin:
             parts.append(literals.word_array(f"cubin_{index}", kernel.cubin))

@@ -9,25 +9,35 @@ from ptxgen.kernels.tiles.fragment import Fragment
 _MOST_HELD = 8  # by one thread for itself; more are spread over its warp
 
 
-def load_along(vector: TensorView, first: tuple[Value, ...], offsets: Sequence[int]) -> dict[int, Value]:
-    """In f32, the elements at each offset along the last axis from the index `first`. Past the end they are zero."""
-    return {offset: value.to(f32) for offset, value in _as_stored(vector, first, offsets).items()}
+def load_along(
+    b: Builder, vector: TensorView, first: tuple[Value, ...], offsets: Sequence[int], when: Value | None = None
+) -> dict[int, Value]:
+    """In f32, the elements at each offset along the last axis from the index `first`.
+
+    They are zero past the end, and all of them if `when` is false.
+    """
+    return {offset: value.to(f32) for offset, value in _as_stored(b, vector, first, offsets, when).items()}
 
 
-def _as_stored(vector: TensorView, first: tuple[Value, ...], offsets: Sequence[int]) -> dict[int, Value]:
+def _as_stored(
+    b: Builder, vector: TensorView, first: tuple[Value, ...], offsets: Sequence[int], when: Value | None
+) -> dict[int, Value]:
     start, dtype = vector.pointer(*first), vector.dtype
     left = vector.extent(len(first) - 1).to(s32) - first[-1].to(s32)
+    left = left if when is None else b.select(when, left, 0)
     return {offset: (start + offset * dtype.size).load(dtype, left > offset) for offset in offsets}
 
 
-def load_by_column(b: Builder, vector: TensorView, first: tuple[Value, ...], sums: Fragment) -> Mapping[int, Value]:
+def load_by_column(
+    b: Builder, vector: TensorView, first: tuple[Value, ...], fragment: Fragment, when: Value | None = None
+) -> Mapping[int, Value]:
     """The elements for a fragment's columns, where `first` is the index of its tile's first column."""
     *batch, column = first
-    offsets = sums.column_offsets
+    offsets = fragment.column_offsets
     if len(offsets) <= _MOST_HELD:
-        return load_along(vector, (*batch, column + sums.column), offsets)
-    held = _as_stored(vector, (*batch, column + b.thread.x % warp.SIZE), range(0, sums.columns, warp.SIZE))
-    return _Spread(held, sums.column, offsets)
+        return load_along(b, vector, (*batch, column + fragment.column), offsets, when)
+    held = _as_stored(b, vector, (*batch, column + b.thread.x % warp.SIZE), range(0, fragment.columns, warp.SIZE), when)
+    return _Spread(held, fragment.column, offsets)
 
 
 class _Spread(Mapping[int, Value]):

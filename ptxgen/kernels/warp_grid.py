@@ -25,18 +25,19 @@ class WarpGrid:
     def warp_tile(self) -> tuple[int, int]:
         return self.tile[0] // self.warps[0], self.tile[1] // self.warps[1]
 
-    def check_shape(self, units: tuple[int, int]) -> None:
-        """A warp's rows and columns are multiples of `units`."""
+    def check_shape(self, units: tuple[int, int], halves: int = 1) -> None:
+        """A warp's rows, and its columns in each of the `halves` of b, are multiples of `units`."""
+        units, why = (units[0], units[1] * halves), " (a gated tile is half gate and half up projection)" * (halves > 1)
         if self.threads > MAX_THREADS:
             rule = f"a block has at most {MAX_THREADS} threads"
             raise ConfigError(f"{rule}, and {setting_text(self.warps)} warps are {self.threads}", "kernel.warps")
         for side, unit, what in zip(self.tile, units, ("m", "n"), strict=False):
             if side % unit:
-                raise ConfigError(f"the tile's {what} must be a multiple of {unit}, not {side}", "kernel.tile")
+                raise ConfigError(f"the tile's {what} must be a multiple of {unit}, not {side}{why}", "kernel.tile")
         for side, count, unit, what in zip(self.tile, self.warps, units, ("rows", "columns"), strict=False):
             if side % (count * unit):
                 message = f"a warp takes a multiple of {unit} {what}, so {count} warps cannot share {side} {what}"
-                raise ConfigError(message, "kernel.warps")
+                raise ConfigError(message + why, "kernel.warps")
 
     def usual_grids(
         self, units: tuple[int, int], axes: Axes, needs: "Callable[[Self], Needs]", smallest: bool

@@ -27,6 +27,7 @@ class Interface:
     summary: list[str]
     operands: dict[str, str]  # the meaning of each, by its tensor's name
     numbers: list[Number]
+    in_place: Mapping[str, str] = field(default_factory=dict)  # by input, the output that it may be
 
     @property
     def sizes(self) -> list[Symbol]:

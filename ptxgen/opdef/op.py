@@ -35,6 +35,11 @@ class Shape:
         return {}
 
     @property
+    def aliases(self) -> dict[str, str]:
+        """For a case that runs in place: by input, the output whose memory it is."""
+        return {}
+
+    @property
     def flops(self) -> int:
         return 0
 

@@ -30,13 +30,16 @@ class Operands:
         sizes: Sizes,
         values: Mapping[str, Array],
         offsets: Mapping[str, int] | None = None,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
-        self.device, self._values = device, values
+        """An input in `aliases` has no memory of its own: the output that it names starts with its values."""
+        self._aliases = aliases or {}
+        self.device, self._values = device, {**values, **{out: values[name] for name, out in self._aliases.items()}}
         self.sizes: Sizes = {SMS.name: getattr(device, "sms", SMS.value({})), **sizes}
         self.placements: dict[str, Placement] = {}
         with ExitStack() as allocations:
             for tensor in tensors:
-                if tensor.role == "scratch":
+                if tensor.role == "scratch" or tensor.name in self._aliases:
                     continue
                 placement = self._place(allocations, Layout(tensor, sizes, (offsets or {}).get(tensor.name, 0)))
                 self.placements[tensor.name] = placement
@@ -70,7 +73,10 @@ class Operands:
         self.reset_outputs()
         with ExitStack() as allocations:
             scratch = [Layout(tensor, self.sizes) for tensor in plan.tensors.values() if tensor.role == "scratch"]
-            yield self.placements | {layout.tensor.name: self._place(allocations, layout) for layout in scratch}
+            shared = {name: self.placements[out] for name, out in self._aliases.items()}
+            yield (
+                self.placements | shared | {layout.tensor.name: self._place(allocations, layout) for layout in scratch}
+            )
 
     def run(self, plan: Plan, ptx: str) -> Outcome:
         with self.prepared(plan) as placements:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ptxgen.common.documents.spelling import DTYPE_SYNONYMS, plain
 from ptxgen.common.documents.values import Schema
+from ptxgen.kernels.epilogue.section import ACTIVATION_SYNONYMS
 from ptxgen.opdef import OpDef
 from ptxgen.opdef.family import KINDS
 from ptxgen.opdef.keys import choice, count, field_schema, optional_section, section
@@ -18,8 +19,7 @@ SPEC_FORMAT = 1
 SYNONYMS = {
     **DTYPE_SYNONYMS,
     **dict.fromkeys(("tensorcore", "tensor_cores"), "tensor_core"),
-    "swish": "silu",
-    "gelu_tanh": "gelu",
+    **ACTIVATION_SYNONYMS,
     "matmul": "gemm",
 }
 

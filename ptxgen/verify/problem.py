@@ -75,7 +75,7 @@ class Problem:
         return next(iter(self.outputs.values()))
 
     def operands(self, device: Device) -> Operands:
-        return Operands(device, self.op.tensors, self.sizes, self.inputs, self.shape.offsets)
+        return Operands(device, self.op.tensors, self.sizes, self.inputs, self.shape.offsets, self.shape.aliases)
 
     def check(self, device: Device, plan: Plan, ptx: str) -> Verdict:
         with self.operands(device) as operands:

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from ptxgen.ops.gemm.reference import activate
+from ptxgen.kernels.epilogue.section import ACTIVATIONS
 from ptxgen.ops.q4k_gemv.reference import dequantize, random_blocks
 from ptxgen.verify.problem import scaled_error
 
@@ -43,3 +43,7 @@ def dequantized(w, x):
 def assert_close(actual, expected, dtype=None, more=0.0):
     assert (actual.shape, actual.dtype) == (np.shape(expected), dtype or actual.dtype)
     assert scaled_error(actual, np.asarray(expected))[0] <= TOLERANCES[actual.dtype.name] + more
+
+
+def activate(name, x):
+    return x if name == "none" else ACTIVATIONS[name].in_numpy(x)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import ptxgen
-from ptxgen.ops.gemm.reference import activate
-from tests.api.support import BF16, assert_close, blocks, dequantized, routed, values
+from tests.api.support import BF16, activate, assert_close, blocks, dequantized, routed, values
 
 
 @pytest.mark.parametrize("kind", ["u4", "i4", "i8", "u8", "i2", "u1", "i1"])

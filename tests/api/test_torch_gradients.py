@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import ptxgen
-from ptxgen.ops.gemm.op import ACTIVATIONS
 from tests.api.support import blocks, values
 
 torch = pytest.importorskip("torch", reason="`make test-torch` runs these")
@@ -49,14 +48,14 @@ def check_gradients(function, expected, operands, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", OWN)
 def test_gradients_through_every_activation(ours, make, activation, dtype):
     a, w, bias = make((2, 23, 16), (24, 16), (24,), dtype=dtype)
     options = {"activation": activation, "alpha": 1.5}
     check_gradients(partial(ours, **options), partial(reference, **options), [a, w.T, bias], dtype)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", OWN)
 def test_derivatives_from_zero_to_the_largest_numbers(ours, put, activation):
     points = np.array([0, 1e-20, *np.linspace(0.1, 12, 40), 90, 200, 1e13, 1e20, 3e38], "f4")
     x = put(np.concatenate([points, -points])[:, None]).requires_grad_()

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.ops.gemm.bench.reference import EXPECTED, comparison_plan, reference_plan
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.bench.reference import comparison_plan, expected_of, reference_plan
 from ptxgen.ops.gemm.bench.suites import SUITES
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan.operands import Operands
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import get_target, target_for
@@ -27,6 +28,8 @@ def target_of(device):
         (Gemm(e4m3, e5m2, bf16, "nt", Epilogue(scales="row")), GemmShape(5, 6, 7, 2)),
         (Gemm(e4m3, e4m3, bf16, "tt", Epilogue(scales="tensor")), GemmShape(5, 6, 7)),
         (Gemm(epilogue=Epilogue(f16)), GemmShape(2, 3, 0)),
+        (Gemm(f16, f16, f32, "nn", Epilogue(f32, "swiglu", residual=bf16)), GemmShape(5, 134, 7, 2, ldr=70)),
+        (Gemm(epilogue=Epilogue(activation="gelu_erf", residual=f32)), GemmShape(5, 6, 9)),
     ],
     ids=lambda each: str(each) if isinstance(each, GemmShape) else each.layout,
 )
@@ -34,7 +37,7 @@ def test_the_reference_is_numpys(device, op, shape):
     if op.a_dtype.bits == 8 and getattr(device, "capability", (9, 0)) < (8, 9):
         pytest.skip("this GPU cannot convert FP8")
     problem = Problem(op.suited_to([shape]), shape)
-    tensors = (*problem.op.tensors, EXPECTED)
+    tensors = (*problem.op.tensors, expected_of(problem.op))
     with Operands(device, tensors, problem.sizes, problem.inputs, shape.offsets) as operands:
         outcome = operands.run(*reference_plan(problem.op, target_of(device)))
     assert outcome.findings == []

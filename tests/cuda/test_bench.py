@@ -20,11 +20,12 @@ from ptxgen.cuda import CudaDevice
 from ptxgen.cuda.timing import Rotation, captured, time_interleaved
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.errors import DeviceError, Unavailable
+from ptxgen.kernels.epilogue.section import Epilogue
 from ptxgen.ops.gemm.bench import triton_peer
 from ptxgen.ops.gemm.bench.cublas import CUBLAS, CUBLAS_LT, Cublas
 from ptxgen.ops.gemm.bench.reference import reference_plan
 from ptxgen.ops.gemm.bench.workload import GemmWorkload
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.spec import load_spec
 from ptxgen.spec.winners import stored_choice
 from ptxgen.tune import tune_spec

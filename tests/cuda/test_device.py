@@ -12,7 +12,8 @@ from ptxgen.cuda.borrowed_context import BorrowedContext, Memory
 from ptxgen.cuda.timing import Rotation, captured
 from ptxgen.dtypes import bf16, f32, u32
 from ptxgen.errors import DeviceError, KernelFault, LaunchError, LoadError, OutOfMemory
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan import Plan, Tensor
 from ptxgen.plan.operands import run_plan
 from ptxgen.plan.tensor_map import TensorMap

@@ -127,7 +127,7 @@ class Program:
         assert size is not None, self.message
         workspace = device.allocate("workspace", size + 3)
         with problem.operands(device) as operands:
-            placed = operands.placements
+            placed = operands.placements | {name: operands.placements[out] for name, out in shape.aliases.items()}
             for name in problem.outputs.keys() & problem.inputs.keys():
                 placed[name].write(problem.inputs[name])
             args = self.args(**problem.sizes, **{name: each.address for name, each in placed.items()})

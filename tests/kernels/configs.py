@@ -3,7 +3,8 @@
 import pytest
 
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.ops.gemm.op import Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Alignment, Gemm, GemmShape
 from tests.support import kernel_for
 
 # Tiles, warp grids and stages of the mma family.

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError
+from ptxgen.kernels.epilogue.section import ACTIVATIONS, Epilogue
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
 from ptxgen.opdef.choice import candidates
 from ptxgen.opdef.registry import families_of
-from ptxgen.ops.gemm.op import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import LAYOUTS, Gemm, GemmShape
 from ptxgen.ops.grouped_gemm.op import ROUTINGS, GroupedGemm, GroupedShape
 from ptxgen.ops.q4k_gemv.op import BLOCK, GATE_UP, Q4kGemv, Q4kShape
 from ptxgen.ptx.targets import get_target
@@ -37,13 +39,18 @@ def _size(rng, most):
     return rng.choice([0, 1, 16, 32, *(rng.randint(2, most) for _ in range(12))])
 
 
+def _epilogue(rng, dtype):
+    epilogue = Epilogue(rng.choice([None, *OUTPUT_DTYPES]), rng.choice(["none", *ACTIVATIONS]))
+    alpha, beta = (rng.choice([None, None, 0.0, -0.5, 1.0]) for _ in range(2))
+    scales = rng.choice([None, "tensor", "row"]) if dtype.bits == 8 else None
+    residual = rng.choice([None, None, None, *OUTPUT_DTYPES])
+    return replace(epilogue, alpha=alpha, beta=beta if epilogue.halves == 1 else None, scales=scales, residual=residual)
+
+
 def _gemm(rng):
     dtype = rng.choice([f16, bf16, f16, bf16, tf32, f32, e4m3, e5m2])
-    scalars = (rng.choice([None, None, 0.0, -0.5, 1.0]) for _ in range(2))
-    scales = rng.choice([None, "tensor", "row"]) if dtype.bits == 8 else None
-    epilogue = Epilogue(rng.choice([None, *OUTPUT_DTYPES]), rng.choice(ACTIVATIONS), *scalars, scales)
-    op = Gemm(dtype, dtype, rng.choice(OUTPUT_DTYPES), rng.choice([*LAYOUTS, "nt"]), epilogue)
-    shape = GemmShape(_size(rng, 100), _size(rng, 100), _size(rng, 150), rng.randint(1, 3))
+    op = Gemm(dtype, dtype, rng.choice(OUTPUT_DTYPES), rng.choice([*LAYOUTS, "nt"]), _epilogue(rng, dtype))
+    shape = GemmShape(_size(rng, 100), _size(rng, 100) * op.halves, _size(rng, 150), rng.randint(1, 3))
     if rng.random() < 0.3:
         shape = replace(shape, broadcast_b=rng.random() < 0.5, last_k=rng.choice([None, rng.randint(0, shape.k)]))
     return op, _padded(rng, op, shape)
@@ -51,8 +58,8 @@ def _gemm(rng):
 
 def _grouped_gemm(rng):
     dtype = rng.choice([f16, bf16, f16, bf16, f32])
-    op = GroupedGemm(dtype, dtype, rng.choice(OUTPUT_DTYPES))
-    sizes = _size(rng, 100), _size(rng, 100), _size(rng, 150), rng.randint(0, 5)
+    op = GroupedGemm(dtype, dtype, rng.choice(OUTPUT_DTYPES), epilogue=rng.choice([Epilogue(), _epilogue(rng, dtype)]))
+    sizes = _size(rng, 100), _size(rng, 100) * op.epilogue.halves, _size(rng, 150), rng.randint(0, 5)
     return op, _padded(rng, op, GroupedShape(*sizes, rng.choice(ROUTINGS)))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ptxgen.dtypes import bf16, f16, f32
-from ptxgen.ops.gemm.op import ACTIVATIONS, Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.verify import Problem
 from tests.kernels.configs import SMALL_SIMPLE
 from tests.support import assert_right, assert_right_on_edge_cases, kernel_for, output_of
@@ -29,7 +30,7 @@ EACH_EPILOGUE |= {
 each_epilogue = pytest.mark.parametrize("settings", EACH_EPILOGUE.values(), ids=EACH_EPILOGUE)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", ["none", "relu", "gelu", "silu"])
 @pytest.mark.parametrize(("sizes", "inputs", "bias", "out", "layout"), FUSED, ids=str)
 @pytest.mark.exhaustive(most=6)
 def test_fused_cases_are_right_and_the_same_in_every_configuration(

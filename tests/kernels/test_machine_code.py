@@ -4,10 +4,11 @@ import pytest
 
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator, Traffic
+from ptxgen.kernels.epilogue.section import Epilogue
 from ptxgen.ops.gemm.bench.shapes import DENSE
 from ptxgen.ops.gemm.cases import fitted
 from ptxgen.ops.gemm.kernels.parts.split_k import reduce_splits
-from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Gemm, GemmShape
 from ptxgen.plan import Plan
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import TARGETS, register_limit

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError, LaunchError
+from ptxgen.kernels.epilogue.section import ACTIVATIONS, Epilogue
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
 from ptxgen.ops.gemm.cases import fitted
-from ptxgen.ops.gemm.op import ACTIVATIONS, LAYOUTS, OUTPUT_DTYPES, Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Gemm, GemmShape
 from ptxgen.verify import Problem
 from tests.kernels.configs import EACH_VALUE, FAR
 from tests.support import assert_right, assert_right_on_edge_cases, kernel_for
@@ -155,11 +157,14 @@ def test_tf32_drops_only_the_low_13_bits_of_its_inputs(device):
     assert problem.check(device, plan, plan.ptx()).ok
 
 
+POINTWISE = [name for name, step in ACTIVATIONS.items() if step.halves == 1]
+
+
 @st.composite
 def problems(draw):
     dtype, small = draw(st.sampled_from([f16, bf16, tf32])), st.integers(0, 9)
     scalar = st.sampled_from([None, None, 0.0, -0.5, 1.0])
-    bias, activation = draw(st.sampled_from([None, *OUTPUT_DTYPES])), draw(st.sampled_from(ACTIVATIONS))
+    bias, activation = draw(st.sampled_from([None, *OUTPUT_DTYPES])), draw(st.sampled_from(["none", *POINTWISE]))
     epilogue = Epilogue(bias, activation, draw(scalar), draw(scalar))
     op = Gemm(dtype, dtype, draw(st.sampled_from(OUTPUT_DTYPES)), draw(st.sampled_from(LAYOUTS)), epilogue)
     alignments = (draw(st.sampled_from([16, 16, 8, 4, each.size])) for each in (dtype, dtype, op.out_dtype))

@@ -10,8 +10,9 @@ import pytest
 from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError, LaunchError
+from ptxgen.kernels.epilogue.section import Epilogue
 from ptxgen.ops.gemm.cases import fitted
-from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import LAYOUTS, Alignment, Gemm, GemmShape
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.ptx.parser import parse_module
 from ptxgen.spec.emit import emit

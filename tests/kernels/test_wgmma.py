@@ -10,6 +10,7 @@ from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32, u32
 from ptxgen.emulator import Emulator
 from ptxgen.errors import ConfigError, LaunchError
 from ptxgen.kernels.divisor import Divisor
+from ptxgen.kernels.epilogue.section import Epilogue
 from ptxgen.opdef.choice import candidates
 from ptxgen.ops.gemm.cases import fitted
 from ptxgen.ops.gemm.kernels.parts.persistent import clusters_at_once
@@ -17,7 +18,7 @@ from ptxgen.ops.gemm.kernels.parts.scheduler import Raster
 from ptxgen.ops.gemm.kernels.wgmma.kernel import wgmma_gemm
 from ptxgen.ops.gemm.kernels.wgmma.mma import Mma
 from ptxgen.ops.gemm.kernels.wgmma.resources import resources
-from ptxgen.ops.gemm.op import LAYOUTS, Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import LAYOUTS, Gemm, GemmShape
 from ptxgen.ops.grouped_gemm.op import GroupedGemm, GroupedShape
 from ptxgen.plan import Plan, Symbol, Tensor
 from ptxgen.plan.operands import run_plan

@@ -7,7 +7,8 @@ from ptxgen.builder import Builder
 from ptxgen.dtypes import f32, u32, u64
 from ptxgen.emulator import Emulator
 from ptxgen.errors import BuildError, InputError, LaunchError
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan import Plan, Symbol, Tensor, ceil_div, evaluate, maximum
 from ptxgen.plan.manifest import read_manifest
 from ptxgen.plan.operands import run_plan

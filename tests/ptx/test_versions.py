@@ -3,7 +3,8 @@ import pytest
 from ptxgen.builder import Builder
 from ptxgen.dtypes import b16, b32, f32, tf32
 from ptxgen.errors import ConfigError, InputError, ToolError
-from ptxgen.ops.gemm.op import Epilogue, Gemm
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Gemm
 from ptxgen.plan import Plan
 from ptxgen.ptx import tools
 from ptxgen.ptx.targets import TARGETS, blocks_per_sm, get_target, register_limit, target_for

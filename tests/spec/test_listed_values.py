@@ -55,7 +55,7 @@ def test_a_launch_file_takes_numpys_names(tmp_path, written, dtype):
 
 
 OTHER_VALUES = {
-    "epilogue.activation": "swiglu geglu reglu glu gelu_erf gelu_new relu6 relu2 leaky_relu prelu elu selu celu",
+    "epilogue.activation": "reglu glu gelu_fast quick_gelu relu6 relu3 leaky_relu prelu elu selu celu",
     "epilogue.scales": "block column col rowwise_block tensor32",
     "dtypes.a": "f64 float64 double e2m1 e3m2 e3m4 ue4m3 e4m3fnuz e5m2fnuz int8 s32 fp4 f8 fp8 bf8 bf32 f16x2",
     "dtypes.out": "tf32 tfloat32 e4m3",

@@ -6,7 +6,8 @@ import yaml
 from ptxgen.common.documents import DocumentError
 from ptxgen.dtypes import bf16, f16, f32, tf32
 from ptxgen.errors import InputError
-from ptxgen.ops.gemm.op import Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Alignment, Gemm, GemmShape
 from ptxgen.spec import Spec, find_specs, load_spec
 from ptxgen.spec.emit import full_spec
 from tests.support import CONFIGS, write_spec

@@ -8,7 +8,8 @@ import pytest
 
 from ptxgen.dtypes import bf16, e4m3, f32
 from ptxgen.emulator import Emulator
-from ptxgen.ops.gemm.op import Alignment, Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Alignment, Gemm, GemmShape
 from ptxgen.ptx import tools
 from ptxgen.spec.emit import emit
 from ptxgen.verify import edge_cases

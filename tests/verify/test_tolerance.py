@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.ops.gemm.reference import reference
 from ptxgen.plan.operands import Outcome
 from ptxgen.verify import Problem

@@ -31,7 +31,8 @@ struct CUstream_st; /* what a CUstream and a cudaStream_t point to */
 
 typedef struct ${prefix}_handle ${prefix}_handle;
 
-/* Addresses are the device's. Strides are in elements. No output may overlap another operand. */
+/* Addresses are the device's. Strides are in elements. No output may overlap another operand, unless that
+ * operand's comment allows it. */
 typedef struct ${prefix}_args {
 ${fields}
 } ${prefix}_args;

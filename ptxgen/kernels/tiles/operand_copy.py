@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from typing import Self
 
 from ptxgen.builder import Builder, Pointer, Value, copy_async
 from ptxgen.dtypes import b16, b32, pred, s32, u32, u64
@@ -24,6 +25,23 @@ class OperandTile:
     k_axis: int
     extent: int
     depth: int
+    half: int | None = None  # of a gated GEMM's b: 0 if the tile's columns are the gate's, 1 if the up projection's
+
+    def split(self, halves: int) -> tuple[Self, ...]:
+        """The tile itself, or for a gated GEMM a tile of half the extent from each half of the columns."""
+        if halves == 1:
+            return (self,)
+        return tuple(replace(self, extent=self.extent // halves, half=half) for half in range(halves))
+
+    def outer_size(self, b: Builder) -> Value:
+        """The rows of a or the columns of b, or those in a half of b."""
+        if self.half is None:
+            return b.tensor(self.tensor).extent(self.outer_axis)
+        return b.size(self.tensor.shape[self.outer_axis] // 2, f"{self.tensor.name}_half")
+
+    def in_tensor(self, b: Builder, outer: Value) -> Value:
+        """The row or column of the whole operand, from one that is counted within the tile's half."""
+        return outer + self.outer_size(b) if self.half else outer
 
     @property
     def outer_axis(self) -> int:
@@ -94,10 +112,10 @@ class OperandCopy:
         self._ld = view.narrow_stride(tile.outer_axis if tile.k_major else tile.k_axis)
         own_outer, self._own_k = (row, column) if tile.k_major else (column, row)
         indices = outer + own_outer, self._own_k + k
-        first = (0 if gather else indices[0], indices[1])
+        first = (0 if gather else tile.in_tensor(b, indices[0]), indices[1])
         self._first = view.pointer(batch, *(first if tile.k_axis == 2 else first[::-1]))
         self._position = b.var(u64, self._first.base)
-        self._outer_left = (gather.end if gather else view.extent(tile.outer_axis)).to(s32) - indices[0].to(s32)
+        self._outer_left = (gather.end if gather else tile.outer_size(b)).to(s32) - indices[0].to(s32)
         picked = gather.load(indices[0], self._map.row_offsets) if gather else {}
         self._picked = {down: b.mul_wide(self._ld, each) * self._size for down, each in picked.items()}
 

@@ -16,7 +16,9 @@ from ptxgen.api.torch_op import needs_torch_op
 from ptxgen.api.views import View
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
 from ptxgen.errors import InputError, suggest
-from ptxgen.ops.gemm.op import ACTIVATIONS, OUTPUT_DTYPES, Epilogue, Gemm, GemmShape
+from ptxgen.kernels.epilogue.section import ACTIVATIONS, Epilogue
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.spec.schema import spelling
 
 
@@ -140,8 +142,9 @@ def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
 
 def activation_name(given: Any) -> str:
     name = "none" if given is None else spelling(given) if isinstance(given, str) else None
-    if name not in ACTIVATIONS:
-        raise InputError(f"activation cannot be {given!r}; {suggest(str(given), ACTIVATIONS)}")
+    known = ["none", *(each for each, step in ACTIVATIONS.items() if step.halves == 1)]
+    if name is None or name not in known:
+        raise InputError(f"activation cannot be {given!r}; {suggest(str(given), known)}")
     return name
 
 

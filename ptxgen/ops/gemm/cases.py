@@ -1,54 +1,63 @@
 """Shapes at which GEMM kernels go wrong, fitted to a kernel's tile and to the alignment that it assumes."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
+from ptxgen.kernels.epilogue.section import Epilogue
 from ptxgen.kernels.matmul import TiledCases
 from ptxgen.opdef.cases import FAR, Case
 from ptxgen.opdef.traits import KernelTraits
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape, storage
-from ptxgen.plan import ceil_div
+from ptxgen.ops.gemm.op import Gemm, GemmShape, storage, stride_names
+from ptxgen.plan import ceil_div, evaluate
 
 
 def fitted(op: Gemm, shape: GemmShape, padding: int = 0) -> GemmShape:
     """`shape` with rows padded to the op's alignment, and `padding` aligned steps more between and before them.
 
     Some padding makes every pointer and stride no more aligned than the kernel may assume.
-    A contiguous op has no padding, so its sizes grow instead.
+    A contiguous op has no padding, so its sizes grow instead. So does the n of a gated one.
     """
-    if op.contiguous:
-        shape = _with_aligned_rows(op, shape)
+    shape = _with_aligned_sizes(op, shape)
     sizes, changes = op.sizes(shape), dict[str, Any]()
-    for tensor, offset in ((op.a, "a_offset"), (op.b, "b_offset"), (op.c, "out_offset")):
-        rows, length, ld = (str(dim) for dim in storage(tensor))
+    for tensor in op.strided:
+        (rows, length), (ld, between) = (evaluate(dim, sizes) for dim in storage(tensor)[:2]), stride_names(tensor)
+        if not hasattr(shape, ld):
+            continue
         vector = tensor.alignment // tensor.dtype.size
-        steps = ceil_div(int(sizes[length]), vector)
-        changes[offset] = padding * vector
-        if op.contiguous:
+        # Each tensor of the output's shape is padded in its own way, or it would do to give it the strides of c.
+        steps = ceil_div(length, vector) + 2 * padding * (tensor in op.like_output)
+        changes[f"{'out' if tensor.name == 'c' else tensor.name}_offset"] = padding * vector
+        if op.contiguous and tensor not in op.like_output:
             continue
         stride = (steps + padding | bool(padding)) * vector
-        changes[ld] = None if stride == sizes[length] else stride
-        if padding and sizes[f"stride_{tensor.name}"]:
-            changes[f"stride_{tensor.name}"] = int(sizes[rows]) * stride + padding * vector
+        changes[ld] = None if stride == length else stride
+        if padding and sizes[between]:
+            changes[between] = rows * stride + padding * vector
     return replace(shape, **changes)
 
 
-def _with_aligned_rows(op: Gemm, shape: GemmShape) -> GemmShape:
-    sizes = {"m": shape.m, "n": shape.n, "k": shape.k}
-    for tensor in (op.a, op.b, op.c):
-        length, vector = str(storage(tensor)[1]), tensor.alignment // tensor.dtype.size
-        sizes[length] = ceil_div(sizes[length], vector) * vector
-    return GemmShape(sizes["m"], sizes["n"], sizes["k"], shape.batch, last_k=shape.last_k)
+def _with_aligned_sizes(op: Gemm, shape: GemmShape) -> GemmShape:
+    multiples = {"m": 1, "n": op.n_multiple, "k": 1}
+    for tensor in (op.a, op.b, op.c) if op.contiguous else ():
+        name, halves = ("n", op.halves) if tensor.name == "c" else (str(storage(tensor)[1]), 1)
+        multiples[name] = math.lcm(multiples[name], tensor.alignment // tensor.dtype.size * halves)
+    m, n, k = (ceil_div(getattr(shape, name), step) * step for name, step in multiples.items())
+    return GemmShape(m, n, k, shape.batch, last_k=shape.last_k) if op.contiguous else replace(shape, n=n)
+
+
+def in_place(shape: GemmShape) -> GemmShape:
+    """With the residual in the output's memory."""
+    return replace(
+        shape, ldr=shape.ldc, stride_r=shape.stride_c, residual_offset=shape.out_offset, residual_is_out=True
+    )
 
 
 class GemmCases(TiledCases):
     def tile_edges(self, op: Gemm, traits: KernelTraits, far: bool) -> list[Case]:
         (m, n, k), splits = traits.tile, traits.splits
-        # A 1 for alpha or a 0 for beta would hide their being ignored.
-        alpha, beta = op.epilogue.alpha, op.epilogue.beta
-        scaled = replace(op.epilogue, alpha=None if alpha is None else -0.75, beta=None if beta is None else 0.5)
-        op = replace(op, epilogue=scaled)
+        op = replace(op, epilogue=op.epilogue.for_edge_cases())
         long_k = (traits.cycle * splits - 1) * k + 3
         last_k = k + 1 if op.has_last_k else None
         batched = fitted(op, GemmShape(m // 2 + 1, max(n - 8, 1), 2 * k + 9, 3, last_k=last_k), padding=1)
@@ -67,7 +76,10 @@ class GemmCases(TiledCases):
             "an empty output": fitted(op, GemmShape(0, 7, 3)),
         }
         if far and not op.contiguous:  # with no gaps, that takes billions of elements
-            shapes["offsets past 2^31 elements"] = GemmShape(3, 5, 7, 2, lda=FAR, ldb=FAR, ldc=FAR)
+            apart = GemmShape(3, 5, 7, 2, lda=FAR, ldb=FAR, ldc=FAR, ldr=FAR if op.epilogue.residual else None)
+            shapes["offsets past 2^31 elements"] = _with_aligned_sizes(op, apart)
+        if op.epilogue.residual == op.out_dtype:
+            shapes["the residual is the output"] = in_place(fitted(op, GemmShape(m + 3, n + 5, k + 1, 2), padding=1))
         cases = [Case(purpose, op, shape) for purpose, shape in shapes.items()]
         if traits.cluster_tile:
             # Three patches each way, the last ones hanging over the edge, on two clusters.
@@ -75,8 +87,8 @@ class GemmCases(TiledCases):
             rows, columns, sms = 2 * down * m + 5, 2 * across * n + 3, 2 * down * across
             many = GemmShape(rows, n + 3, 2 * k * splits + 1), GemmShape(5, columns, k - 3, 3, last_k=last_k and 0)
             cases += [Case("several tiles to a block", op, fitted(op, shape), sms) for shape in many]
-        if beta is not None:
-            unread = replace(op, epilogue=replace(scaled, beta=0.0))
+        if op.epilogue.beta is not None:
+            unread = replace(op, epilogue=replace(op.epilogue, beta=0.0))
             cases.append(Case("beta 0, with NaN in c", unread, fitted(op, GemmShape(17, 19, k + 1))))
         return cases
 
@@ -98,6 +110,10 @@ HARDWARE_PROBLEMS = {
     "fused": (Gemm(f16, f16, f32, "tn", Epilogue(f32, "silu", alpha=0.5, beta=2.0)), _LARGE),
     "batched": (Gemm(f16, f16, f16, "tt", Epilogue(f16, "relu")), GemmShape(256, 256, 256, 128, last_k=96)),
     "fp8 rows": (Gemm(e5m2, e5m2, f16, "nt", Epilogue(scales="row")), GemmShape(64, 4096, 4096)),
+    "swiglu": (Gemm(bf16, bf16, bf16, "nt", Epilogue(activation="swiglu")), _LARGE),
+    "geglu": (Gemm(f16, f16, f16, "nn", Epilogue(f16, "geglu", residual=f16)), GemmShape(64, 8192, 4096)),
+    "gelu_erf": (Gemm(bf16, bf16, bf16, "nt", Epilogue(bf16, "gelu_erf", residual=bf16)), _LARGE),
+    "relu2": (Gemm(bf16, bf16, bf16, "nt", Epilogue(activation="relu2", residual=f32)), GemmShape(512, 512, 4096)),
     "tf32": (Gemm(tf32, tf32, f32, "nt"), _LARGE),
     "f32": (Gemm(f32, f32, f32), _LARGE),
     "gemm tuning": (Gemm(bf16, bf16, bf16), GemmShape(1024, 1024, 1024)),

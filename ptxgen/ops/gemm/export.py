@@ -6,7 +6,7 @@ from typing import Any
 
 from ptxgen.opdef import Shape
 from ptxgen.opdef.interface import Exporter, FallbackKernel, Interface, Number, at_most
-from ptxgen.ops.gemm.op import ALPHA, BATCH, BETA, LAST_K, Alignment, Gemm, GemmShape, K, M, N, storage
+from ptxgen.ops.gemm.op import BATCH, LAST_K, Alignment, Gemm, GemmShape, K, M, N, storage
 from ptxgen.plan import Dim, Plan, Symbol, Tensor
 
 
@@ -69,25 +69,34 @@ def by_alignment(
     return [*found, FallbackKernel("less aligned operands", aligned(spans[-1], Alignment(*elements)), (), unsplit)]
 
 
+def step_operands(op: Gemm) -> dict[str, str]:
+    also = dict.fromkeys(in_place_of(op), "; it may be c itself, with the same strides")
+    return {tensor.name: step.describe(tensor) + also.get(tensor.name, "") for tensor, step in op.step_tensors.items()}
+
+
+def step_numbers(op: Gemm) -> list[Number]:
+    numbers = [Number(symbol, "at first, the spec's", float(value)) for symbol, value in op.epilogue.scalars.items()]
+    numbers += map(row_stride, op.like_output)
+    return numbers + [batch_stride(each, BATCH, "batch") for each in op.like_output if each.strides[0] != 0]
+
+
+def in_place_of(op: Gemm) -> dict[str, str]:
+    steps = op.step_tensors.items()
+    return {tensor.name: "c" for tensor, step in steps if step.may_be_output and tensor.dtype == op.out_dtype}
+
+
 class GemmExporter(Exporter):
     def interface(self, op: Gemm, plan: Callable[[], Plan], like: Shape) -> Interface:
         matrices = op.a, op.b, op.c
         operands = {each.name: f"{each.dtype} [batch, {', '.join(map(str, storage(each)[:2]))}]" for each in matrices}
-        if op.bias:
-            operands["bias"] = f"{op.bias.dtype} [n]"
-        for scale, name, extent in zip(op.scales, "ab", "mn", strict=False):
-            by_row = f"f32 [batch, {extent}], or [{extent}] if stride_{name} is 0"
-            operands[scale.name] = by_row if op.epilogue.scales == "row" else "one f32"
+        operands |= step_operands(op)
 
         numbers = [Number(size) for size in (BATCH, M, N, K)]
         numbers += map(row_stride, matrices)
         numbers += [batch_stride(each, BATCH, "batch") for each in matrices]
         if op.has_last_k:
             numbers.append(Number(LAST_K, "the last batch sums only this much of k", K, assumed=K))
-        for symbol, value in ((ALPHA, op.epilogue.alpha), (BETA, op.epilogue.beta)):
-            if value is not None:
-                numbers.append(Number(symbol, "at first, the spec's", float(value)))
-        return Interface(op.description()[:2], operands, numbers)
+        return Interface(op.description()[:2], operands, [*numbers, *step_numbers(op)], in_place_of(op))
 
     def fallbacks(self, op: Gemm) -> list[FallbackKernel]:
         def placed(shape: GemmShape, offsets: dict[str, Any]) -> GemmShape:

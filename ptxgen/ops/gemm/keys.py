@@ -1,5 +1,6 @@
 """The keys of `op: gemm`."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -7,8 +8,9 @@ from ptxgen.common.documents import Document
 from ptxgen.common.documents.values import Key
 from ptxgen.dtypes import DTYPES, bf16, f32, tf32
 from ptxgen.errors import ConfigError
+from ptxgen.kernels.epilogue.section import Epilogue, schemas
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
 from ptxgen.opdef.keys import (
-    F32_MAX,
     OpKeys,
     check_outputs,
     choice,
@@ -22,27 +24,20 @@ from ptxgen.opdef.keys import (
     sound_settings,
 )
 from ptxgen.opdef.op import MAX_EXTENT
-from ptxgen.ops.gemm.op import (
-    ACTIVATIONS,
-    LAYOUTS,
-    OUTPUT_DTYPES,
-    SCALES,
-    Epilogue,
-    Gemm,
-    GemmShape,
-    overlap,
-    storage,
-)
+from ptxgen.ops.gemm.op import LAYOUTS, Gemm, GemmShape, overlap, storage, stride_names
 from ptxgen.plan import evaluate
 
 _OPERAND = choice(
     ("f32", "tf32", "f16", "bf16", "e4m3", "e5m2"), "a is f16 unless given, and b follows a. Sums are always f32."
 )
-_SCALAR = {"type": "number", "minimum": -F32_MAX, "maximum": F32_MAX, "description": "A run-time parameter if named."}
 
 
 def _shape() -> dict[str, Any]:
-    extents = {"m": "The output's rows", "n": "The output's columns", "k": "The length of each sum"}
+    extents = {
+        "m": "The output's rows",
+        "n": "The columns of b, and of the output unless it is gated",
+        "k": "The length of each sum",
+    }
     keys = {name: count(MAX_EXTENT, f"{meaning}; 1024 unless given.") for name, meaning in extents.items()}
     keys["batch"] = count(MAX_EXTENT, "The number of products; 1 unless given.")
     keys |= {f"ld{name}": count(2**32 - 1, f"Elements from one stored row of {name} to the next.") for name in "abc"}
@@ -51,6 +46,9 @@ def _shape() -> dict[str, Any]:
     for name in ("a", "b", "out"):
         keys[f"{name}_offset"] = count(2**40, f"Elements from an aligned address to the first of {name}.")
     keys["last_k"] = count(MAX_EXTENT, "The last batch sums only this much of k.")
+    keys["ldr"] = count(2**32 - 1, "Elements from one row of the residual to the next.")
+    keys["stride_r"] = count(2**48, "Elements from one batch of the residual to the next.")
+    keys["residual_offset"] = count(2**40, "Elements from an aligned address to the first of the residual.")
     return shapes_section(keys)
 
 
@@ -63,18 +61,24 @@ def _read(document: Document) -> tuple[Gemm, tuple[GemmShape, ...]]:
 
 
 def _op(document: Document) -> Gemm:
-    named, epilogue = named_dtypes(document), sound_settings(document, "epilogue")
+    named = named_dtypes(document)
     a = DTYPES[named.get("a", "f16")]
     usual_out = f32 if a == tf32 else bf16 if a.bits == 8 else a
     b, out = DTYPES[named.get("b", a.name)], DTYPES[named.get("out", usual_out.name)]
-    given = replace(Epilogue(**epilogue), bias=DTYPES.get(epilogue.get("bias", "none")))
-    op = Gemm(a, b, out, sound(document, "layout", "nn"), replace(given, scales=None))
-    try:
-        return replace(op, epilogue=given)
-    except ConfigError as refusal:  # the schema has seen to all but the scales
-        if document.is_sound("dtypes"):
-            document.blame(tuple(refusal.key.split(".")), str(refusal))
-        return op
+    return with_epilogue(document, Gemm(a, b, out, sound(document, "layout", "nn")))
+
+
+def with_epilogue(document: Document, op: Gemm) -> Gemm:
+    """A step that the op refuses is blamed and left out. The schema has seen to all that concerns one key alone."""
+    settings = sound_settings(document, "epilogue")
+    while True:
+        try:
+            return replace(op, epilogue=Epilogue.read(settings))
+        except ConfigError as refusal:
+            section, key = refusal.key.split(".")
+            if document.is_sound("dtypes"):
+                document.blame((section, key), str(refusal))
+            del settings[key]
 
 
 def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> None:
@@ -86,13 +90,20 @@ def _check_shape(document: Document, key: Key, op: Gemm, shape: GemmShape) -> No
     check_storage(document, key, op, shape)
 
 
-def check_storage(document: Document, key: Key, op: Gemm, shape: GemmShape, batched: str = "abc") -> None:
+def check_storage(
+    document: Document, key: Key, op: Gemm, shape: GemmShape, batched: Container[str] = ("a", "b", "c", "residual")
+) -> None:
     sizes = op.sizes(shape)
-    for tensor in (op.a, op.b, op.c):
-        _, length, ld = (str(dim) for dim in storage(tensor))
-        stride = f"stride_{tensor.name}"
-        if sizes[ld] < sizes[length]:
-            row = f"a row of {tensor.name} has {length} = {sizes[length]} elements"
+    if shape.n % op.halves:
+        rule = f"{op.epilogue.activation} takes the gate and the up projection from n, so n must be even"
+        document.blame((*key, "n"), f"{rule}, not {shape.n}")
+    for name in ("ldr", "stride_r", "residual_offset") if op.epilogue.residual is None else ():
+        if getattr(shape, name) and document.is_sound("epilogue"):
+            document.blame((*key, name), f"{name} is for a residual, and the epilogue has none")
+    for tensor in op.strided:
+        length, (ld, stride) = storage(tensor)[1], stride_names(tensor)
+        if sizes[ld] < evaluate(length, sizes):
+            row = f"a row of {tensor.name} has {length} = {evaluate(length, sizes)} elements"
             document.blame((*key, ld), f"{ld} is {sizes[ld]}, but in layout {op.layout} {row}")
         elif tensor.name not in batched:
             continue
@@ -102,13 +113,6 @@ def check_storage(document: Document, key: Key, op: Gemm, shape: GemmShape, batc
             document.blame(key, f"{tensor.name} would span more than a 64-bit address can reach")
 
 
-_EPILOGUE = {
-    "bias": choice((*OUTPUT_DTYPES, "none"), "The dtype of a vector of n values."),
-    "activation": choice(ACTIVATIONS, "gelu is the tanh form.") | {"x-caveat": "gelu is the tanh form"},
-    "alpha": _SCALAR,
-    "beta": _SCALAR,
-    "scales": choice(SCALES, "For FP8: one f32 for each operand, or for each row of a and column of b."),
-}
 KEYS = OpKeys(
     {
         "shape": _shape(),
@@ -116,7 +120,7 @@ KEYS = OpKeys(
             {"a": _OPERAND, "b": _OPERAND, "out": choice(OUTPUT_DTYPES, "Follows a unless given.")}
         ),
         "layout": choice(LAYOUTS, "n: a is [m, k] and b is [k, n], row-major. t: stored transposed."),
-        "epilogue": optional_section(_EPILOGUE, "out = activation(alpha * a @ b + beta * out + bias)."),
+        "epilogue": optional_section(schemas(), "out = activation(alpha * a @ b + beta * out + bias) + residual."),
     },
     _read,
 )

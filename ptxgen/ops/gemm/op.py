@@ -1,29 +1,29 @@
-"""`c = activation(alpha * a @ b + beta * c + bias)`, batched, with f32 sums."""
+"""`c = epilogue(a @ b)`, batched, with f32 accumulators."""
 
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from ptxgen.dtypes import DType, bf16, f16, f32, tf32, u64
 from ptxgen.errors import ConfigError
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES, Product, Step
 from ptxgen.kernels.matmul import MatmulShape, truncation_allowance
 from ptxgen.opdef import Op
-from ptxgen.opdef.op import MAX_EXTENT
-from ptxgen.plan import Dim, Requirement, Symbol, Tensor, maximum, minimum
+from ptxgen.opdef.op import MAX_EXTENT, UNWRITTEN
+from ptxgen.plan import Dim, Requirement, Symbol, Tensor, evaluate, maximum, minimum
 from ptxgen.plan.expr import apply
 from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.ptx.targets import DEFAULT_TARGET, Target, get_target
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
-ACTIVATIONS = ("none", "relu", "gelu", "silu")
-SCALES = ("tensor", "row")
-OUTPUT_DTYPES = (f32, f16, bf16)
 
 _FP8_ERROR = 0.008
+_SHORT_SUM_ERROR = 2e-5
 
 BATCH, M, N, K, LAST_K = (Symbol(name) for name in ("batch", "m", "n", "k", "last_k"))
-ALPHA, BETA = Symbol("alpha", f32), Symbol("beta", f32)
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,18 @@ class GemmShape(MatmulShape):
     b_offset: int = 0
     out_offset: int = 0
     last_k: int | None = None  # the last batch sums only this much of k
+    ldr: int | None = None  # of the residual
+    stride_r: int | None = None
+    residual_offset: int = 0
+    residual_is_out: bool = field(default=False, metadata=UNWRITTEN)  # and so has its strides and offset
 
     @property
     def offsets(self) -> dict[str, int]:
-        return {"a": self.a_offset, "b": self.b_offset, "c": self.out_offset}
+        return {"a": self.a_offset, "b": self.b_offset, "c": self.out_offset, "residual": self.residual_offset}
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return {"residual": "c"} if self.residual_is_out else {}
 
     @property
     def is_plain(self) -> bool:
@@ -69,23 +77,12 @@ class GemmShape(MatmulShape):
 
 
 @dataclass(frozen=True)
-class Epilogue:
-    """An `alpha` or `beta` that is not None is a run-time parameter, and this is the value to verify and tune with."""
-
-    bias: DType | None = None
-    activation: str = "none"
-    alpha: float | None = None
-    beta: float | None = None
-    scales: str | None = None  # of FP8 operands: one number for each, or one for each row of a and column of b
-
-    @property
-    def is_plain(self) -> bool:
-        return self == Epilogue()
-
-
-@dataclass(frozen=True)
 class Alignment:
-    """What a kernel may assume of each operand's pointer and strides, in bytes. Its extents are free."""
+    """What a kernel may assume of each operand's pointer and strides, in bytes. Its extents are free.
+
+    `c` also holds, in elements, for the other tensors of the output's shape. `b` also holds for where a gated GEMM's
+    up projection begins.
+    """
 
     a: int = WIDEST_ACCESS
     b: int = WIDEST_ACCESS
@@ -112,16 +109,19 @@ class Gemm(Op):
     def __post_init__(self) -> None:
         if self.layout not in LAYOUTS:
             raise ConfigError(f"the layout is one of {', '.join(LAYOUTS)}, not {self.layout!r}", "layout")
-        if self.epilogue.activation not in ACTIVATIONS:
-            message = f"the activation is one of {', '.join(ACTIVATIONS)}, not {self.epilogue.activation!r}"
-            raise ConfigError(message, "epilogue.activation")
-        if self.epilogue.scales not in (*SCALES, None):
-            raise ConfigError(f"the scales are tensor or row, not {self.epilogue.scales!r}", "epilogue.scales")
-        if self.epilogue.scales and self.a_dtype.bits != 8:
-            raise ConfigError(f"scales are for FP8 operands, and a is {self.a_dtype}; use alpha", "epilogue.scales")
-        for dtype, key in ((self.out_dtype, "dtypes.out"), (self.epilogue.bias, "epilogue.bias")):
-            if dtype not in (*OUTPUT_DTYPES, None):
-                raise ConfigError(f"{key} is f32, f16 or bf16, not {dtype}", key)
+        if self.out_dtype not in OUTPUT_DTYPES:
+            raise ConfigError(f"dtypes.out is f32, f16 or bf16, not {self.out_dtype}", "dtypes.out")
+        for step in self.epilogue.declared:
+            step.check(self.product)
+
+    @property
+    def halves(self) -> int:
+        """2 if it is gated: a block's tile then has as many columns of the gate as of the up projection."""
+        return self.epilogue.halves
+
+    @property
+    def out_columns(self) -> Dim:
+        return N if self.halves == 1 else N // self.halves
 
     @property
     def a(self) -> Tensor:
@@ -135,8 +135,8 @@ class Gemm(Op):
 
     @property
     def c(self) -> Tensor:
-        matrix = _matrix("c", self.out_dtype, M, N, False, self.alignment.c)
-        return replace(matrix, role="output" if self.epilogue.beta is None else "inout")
+        matrix = _matrix("c", self.out_dtype, M, self.out_columns, False, self.alignment.c)
+        return replace(matrix, role="inout" if self.epilogue.reads_output else "output")
 
     @property
     def matrices(self) -> tuple[Tensor, ...]:
@@ -144,32 +144,54 @@ class Gemm(Op):
         return tuple(_without_gaps(each) if self.contiguous else each for each in (self.a, self.b, self.c))
 
     @property
-    def bias(self) -> Tensor | None:
-        return None if self.epilogue.bias is None else Tensor.dense("bias", self.epilogue.bias, (N,))
+    def product(self) -> Product:
+        return Product(self.a, self.b, self.c)
 
     @property
-    def scales(self) -> tuple[Tensor, ...]:
-        """Of a and of b, if there are any. Those by row are [batch, m] and [batch, n], broadcast with their operand."""
-        if self.epilogue.scales != "row":
-            return tuple(Tensor.dense(f"scale_{name}", f32, (1,)) for name in "ab" if self.epilogue.scales)
-        return tuple(
-            Tensor(f"scale_{of.name}", f32, (BATCH, extent), (minimum(of.strides[0], 1) * extent, 1), "input", f32.size)
-            for of, extent in ((self.a, M), (self.b, N))
-        )
+    def step_tensors(self) -> dict[Tensor, Step]:
+        return self.epilogue.tensors(self.product) if self.epilogue.declared else {}
+
+    @property
+    def like_output(self) -> list[Tensor]:
+        """The epilogue's tensors that have the shape of c."""
+        return [tensor for tensor, step in self.step_tensors.items() if step.reads_rows]
+
+    @property
+    def strided(self) -> tuple[Tensor, ...]:
+        """The tensors whose strides are given at each launch."""
+        return self.a, self.b, self.c, *self.like_output
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return (self.a, self.b, self.c, *([self.bias] if self.bias else []), *self.scales)
+        return self.a, self.b, self.c, *self.step_tensors
+
+    @property
+    def n_multiple(self) -> int:
+        """What n is a multiple of. Where the up projection begins inside the rows of b, it is aligned as they are."""
+        if self.halves == 1:
+            return 1
+        return self.halves * (self.alignment.b // self.b_dtype.size if self.layout[1] == "n" else 1)
+
+    @property
+    def gating_requirements(self) -> list[Requirement]:
+        rules = {
+            self.n_multiple: f"this kernel needs both halves of b aligned: n must be a multiple of {self.n_multiple}"
+        }
+        rules[self.halves] = (
+            f"{self.epilogue.activation} takes the gate and the up projection from n, so n must be even"
+        )
+        return [Requirement.multiple_of(N, step, rules[step]) for step in sorted(rules) if step > 1]
 
     @property
     def requirements(self) -> list[Requirement]:
         rules = [
             Requirement.at_most(size, MAX_EXTENT, f"{size} can be at most {MAX_EXTENT}") for size in (BATCH, M, N, K)
         ]
-        for tensor in (self.a, self.b, self.c):
+        rules += self.gating_requirements
+        for tensor in self.strided:
             _, length, ld = storage(tensor)
             rules.append(Requirement.at_most(length, ld, f"{ld} must be at least {length}, the length of a row"))
-            rules += _contiguity(tensor) if self.contiguous else []
+            rules += _contiguity(tensor) if self.contiguous and tensor not in self.like_output else []
         rules.append(Requirement.at_most(overlap(self.c), 0, "stride_c must keep the batches of c apart"))
         if self.has_last_k:
             rules.append(Requirement.at_most(LAST_K, K, "last_k can be at most k"))
@@ -185,17 +207,16 @@ class Gemm(Op):
 
     def sizes(self, shape: GemmShape) -> dict[str, int | float]:
         sizes = {"batch": shape.batch, "m": shape.m, "n": shape.n, "k": shape.k}
-        for tensor in (self.a, self.b, self.c):
-            rows, length, ld = (str(dim) for dim in storage(tensor))
-            given_ld, given_stride = getattr(shape, ld), getattr(shape, f"stride_{tensor.name}")
-            sizes[ld] = sizes[length] if given_ld is None else given_ld
+        for tensor in self.strided:
+            rows, length = (evaluate(dim, sizes) for dim in storage(tensor)[:2])
+            ld, stride = stride_names(tensor)
+            given_ld, given_stride = getattr(shape, ld, None), getattr(shape, stride, None)
+            sizes[ld] = length if given_ld is None else given_ld
             repeated = shape.batch <= 1 or (tensor.name == "b" and shape.broadcast_b)
-            stride = sizes[rows] * sizes[ld] if given_stride is None else given_stride
-            sizes[f"stride_{tensor.name}"] = 0 if repeated else stride
+            sizes[stride] = 0 if repeated else rows * sizes[ld] if given_stride is None else given_stride
         if self.has_last_k:
             sizes["last_k"] = shape.k if shape.last_k is None else shape.last_k
-        scalars = {"alpha": self.epilogue.alpha, "beta": self.epilogue.beta}
-        return {**sizes, **{name: value for name, value in scalars.items() if value is not None}}
+        return {**sizes, **{symbol.name: value for symbol, value in self.epilogue.scalars.items()}}
 
     def suited_to(self, shapes: Iterable[GemmShape]) -> "Gemm":
         alignment = dict.fromkeys("abc", WIDEST_ACCESS)
@@ -204,53 +225,71 @@ class Gemm(Op):
             sizes = self.sizes(shape)
             plain &= shape.is_plain
             has_last_k |= shape.last_k is not None
-            for tensor in (self.a, self.b, self.c):
-                name = tensor.name
-                elements = math.gcd(shape.offsets[name], int(sizes[f"ld{name}"]), int(sizes[f"stride_{name}"]))
-                alignment[name] = math.gcd(alignment[name], elements * tensor.dtype.size)
+            for tensor in self.strided:
+                strides = (int(sizes[name]) for name in stride_names(tensor))
+                elements = math.gcd(shape.offsets.get(tensor.name, 0), *strides)
+                if tensor.name == "b" and self.halves > 1 and self.layout[1] == "n":
+                    elements = math.gcd(elements, shape.n // self.halves)
+                if tensor.name in alignment:
+                    alignment[tensor.name] = math.gcd(alignment[tensor.name], elements * tensor.dtype.size)
+                elif elements * tensor.dtype.size % WIDEST_ACCESS:
+                    alignment["c"] = math.gcd(alignment["c"], elements * self.out_dtype.size)
         aligned = Alignment(**alignment)
         return replace(self, alignment=aligned, has_last_k=has_last_k, contiguous=plain)
 
-    def problem(self, shape: GemmShape) -> Hashable:
+    @property
+    def timed_epilogue(self) -> Epilogue:
         """Without the values of alpha and beta, and without whether alpha is there, which costs no time."""
-        epilogue = replace(self.epilogue, alpha=None, beta=None if self.epilogue.beta is None else 1.0)
-        plain = replace(self, epilogue=epilogue, contiguous=False)
+        return replace(self.epilogue, alpha=None, beta=None if self.epilogue.beta is None else 1.0)
+
+    def problem(self, shape: GemmShape) -> Hashable:
+        plain = replace(self, epilogue=self.timed_epilogue, contiguous=False)
         return plain, *plain.sizes(shape).items()
 
     def bytes_moved(self, shape: GemmShape) -> int:
         inputs = shape.batch * shape.m * shape.k * self.a_dtype.size
         inputs += (1 if shape.broadcast_b else shape.batch) * shape.k * shape.n * self.b_dtype.size
-        return inputs + shape.batch * shape.m * shape.n * self.out_dtype.size * (2 if self.epilogue.beta else 1)
+        return inputs + shape.outputs // self.halves * self.bytes_per_output
+
+    @cached_property
+    def bytes_per_output(self) -> int:
+        """Written or read, for each element of c."""
+        return self.out_dtype.size * (2 if self.epilogue.beta else 1) + self.bytes_read_per_output
+
+    @cached_property
+    def bytes_read_per_output(self) -> int:
+        """Of the tensors that are shaped like c."""
+        return sum(tensor.dtype.size for tensor in self.like_output)
 
     def tolerance(self, shape: GemmShape) -> float:
-        """The largest `|actual - reference| / max(1, |reference|)` that passes, for inputs within [-1, 1].
+        """The largest `|actual - reference| / max(1, |reference|)` that passes, for inputs within [-1, 1]."""
+        plain, fused = {f32: (2e-5, 4e-5), f16: (0.002, 0.002), bf16: (0.008, 0.012)}[self.out_dtype]
+        return (plain if self.epilogue.is_plain else fused) + self.summing_allowance(shape.k, shape.outputs)
+
+    def summing_allowance(self, k: int, outputs: int) -> float:
+        """What the accumulators' error adds to the tolerance, beyond that of a short sum which no step magnifies.
 
         FP8 products are summed in 14 bits, 128 at a time. The errors of those short sums add up as the root of k.
         """
-        plain, fused = {f32: (2e-5, 4e-5), f16: (0.002, 0.002), bf16: (0.008, 0.012)}[self.out_dtype]
-        depth, scale = shape.k * (2 if self.a_dtype == tf32 else 1), max(1.0, abs(self.epilogue.alpha or 1.0))
+        depth, scale = k * (2 if self.a_dtype == tf32 else 1), max(1.0, abs(self.epilogue.alpha or 1.0))
         # alpha magnifies the sum's error, but not the output's rounding.
-        summing = 2e-5 * (scale - 1) * min(1.0, depth / 512) + scale * truncation_allowance(depth, shape.outputs)
+        summing = _SHORT_SUM_ERROR * (scale - 1) * min(1.0, depth / 512) + scale * truncation_allowance(depth, outputs)
         if self.a_dtype.bits == 8:
-            summing += _FP8_ERROR * scale * math.sqrt(shape.k / 128)
-        return (plain if self.epilogue.is_plain else fused) + summing
+            summing += _FP8_ERROR * scale * math.sqrt(k / 128)
+        # A sum of k products has a standard deviation of sqrt(k) / 3. The peak is three of those, and a bias.
+        gain = self.epilogue.error_gain(scale * math.sqrt(k) + 1)
+        return summing + (gain - 1) * (_SHORT_SUM_ERROR + summing)
 
     def spec_keys(self) -> dict[str, Any]:
-        given = vars(self.epilogue) | {"bias": self.epilogue.bias and self.epilogue.bias.name}
         return {
             "dtypes": {"a": self.a_dtype.name, "b": self.b_dtype.name, "out": self.out_dtype.name},
             "layout": self.layout,
-            "epilogue": {key: value for key, value in given.items() if value is not None},
+            "epilogue": self.epilogue.written(),
         }
 
     def description(self) -> list[str]:
-        epilogue = self.epilogue
-        factors = ["alpha"] * (epilogue.alpha is not None) + [scale.name for scale in self.scales]
-        terms = [" * ".join([*factors, "a @ b"])]
-        terms += ["beta * c"] * (epilogue.beta is not None) + ["bias"] * (epilogue.bias is not None)
-        total = " + ".join(terms)
         return [
-            f"c = {total}" if epilogue.activation == "none" else f"c = {epilogue.activation}({total})",
+            f"c = {self.epilogue.formula('a @ b')}",
             f"a {self.a_dtype}, b {self.b_dtype}, c {self.out_dtype}, layout {self.layout}, f32 sums",
             str(self.alignment),
             *["a, b and c are contiguous."] * self.contiguous,
@@ -261,6 +300,12 @@ def storage(matrix: Tensor) -> tuple[Dim, Dim, Dim]:
     """How a [batch, rows, columns] tensor is stored: the number of rows, their length and their stride."""
     outer, inner = (1, 2) if matrix.strides[2] == 1 else (2, 1)
     return matrix.shape[outer], matrix.shape[inner], matrix.strides[outer]
+
+
+def stride_names(matrix: Tensor) -> tuple[str, str]:
+    """Of the distances between its rows and between its batches, as a shape and a launch name them."""
+    ld = str(storage(matrix)[2])
+    return ld, f"stride_{ld.removeprefix('ld')}"
 
 
 def overlap(matrix: Tensor) -> Dim:

@@ -10,7 +10,7 @@ from ptxgen.api.torch_op import TorchOp, needs_torch_op, parsed_options
 from ptxgen.api.views import View
 from ptxgen.dtypes import INTEGERS, s32, u32
 from ptxgen.errors import InputError
-from ptxgen.ops.gemm.op import OUTPUT_DTYPES
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
 from ptxgen.ops.grouped_gemm.op import DTYPES, MAX_EXPERTS, GroupedGemm, GroupedShape
 
 

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from ptxgen.opdef import Shape
 from ptxgen.opdef.interface import Exporter, FallbackKernel, Interface, Number, at_most
-from ptxgen.ops.gemm.export import Span, batch_stride, by_alignment, row_stride
+from ptxgen.ops.gemm.export import (
+    Span,
+    batch_stride,
+    by_alignment,
+    in_place_of,
+    row_stride,
+    step_numbers,
+    step_operands,
+)
 from ptxgen.ops.gemm.op import K, M, N
 from ptxgen.ops.grouped_gemm.op import EXPERTS, GroupedGemm, GroupedShape
 from ptxgen.plan import Plan
@@ -25,11 +33,13 @@ class GroupedExporter(Exporter):
         operands = {
             "a": f"{op.a_dtype} [m, k]",
             "b": f"{op.b_dtype} [experts, n, k]",
-            "c": f"{op.out_dtype} [m, n]",
+            "c": f"{op.out_dtype} [m, {op.products.out_columns}]",
             "ids": "u32 [m]",
+            **step_operands(op.products),
         }
-        numbers = [*map(Number, (M, N, K, EXPERTS)), *map(row_stride, op.products.tensors)]
-        return Interface(op.description()[:2], operands, [*numbers, batch_stride(op.products.b, EXPERTS, "expert")])
+        numbers = [*map(Number, (M, N, K, EXPERTS)), *map(row_stride, op.products.matrices)]
+        numbers += [batch_stride(op.products.b, EXPERTS, "expert"), *step_numbers(op.products)]
+        return Interface(op.description()[:2], operands, numbers, in_place_of(op.products))
 
     def fallbacks(self, op: GroupedGemm) -> list[FallbackKernel]:
         return by_alignment(op.products, lambda shape, offsets: replace(shape, **offsets), _SPANS)

@@ -1,4 +1,7 @@
-"""`c[r] = a[r] @ b[ids[r]].T`: each row goes through its own expert. A row whose id names none is written as zeros."""
+"""`c[r] = epilogue(a[r] @ b[ids[r]].T)`: each row goes through its own expert.
+
+A row whose id names none has a product of zeros and no bias. The other steps apply to it, so it gets its residual.
+"""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -8,10 +11,12 @@ from typing import Any, ClassVar
 
 from ptxgen.dtypes import DType, bf16, f16, f32, u32
 from ptxgen.errors import ConfigError
-from ptxgen.kernels.matmul import MatmulShape, truncation_allowance
+from ptxgen.kernels.epilogue.section import Epilogue
+from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES, Product
+from ptxgen.kernels.matmul import MatmulShape
 from ptxgen.opdef import Op
-from ptxgen.opdef.op import MAX_EXTENT
-from ptxgen.ops.gemm.op import OUTPUT_DTYPES, Alignment, Gemm, GemmShape, K, M, N, storage
+from ptxgen.opdef.op import MAX_EXTENT, UNWRITTEN
+from ptxgen.ops.gemm.op import Alignment, Gemm, GemmShape, K, M, N, storage, stride_names
 from ptxgen.plan import Requirement, Symbol, Tensor, ceil_div
 
 DTYPES = (f32, f16, bf16)
@@ -19,7 +24,8 @@ MAX_EXPERTS = 4096  # their counts are kept in shared memory
 MAX_ROWS = 2**30  # so that the rows and their padding can be numbered in 31 bits
 PADDING = 2**32 - 1
 ROUTINGS = ("random", "even", "skewed", "single", "sparse", "padding")
-STORAGE_KEYS = ("lda", "ldb", "ldc", "stride_b", "a_offset", "b_offset", "out_offset")  # as in a GEMM's shape
+# As in a GEMM's shape.
+STORAGE_KEYS = ("lda", "ldb", "ldc", "stride_b", "a_offset", "b_offset", "out_offset", "ldr", "residual_offset")
 EXPERTS = Symbol("experts")
 
 
@@ -39,16 +45,23 @@ class GroupedShape(MatmulShape):
     a_offset: int = 0
     b_offset: int = 0
     out_offset: int = 0
+    ldr: int | None = None
+    residual_offset: int = 0
+    residual_is_out: bool = field(default=False, metadata=UNWRITTEN)
 
     @property
     def offsets(self) -> dict[str, int]:
         return self.as_batch.offsets
 
     @property
+    def aliases(self) -> dict[str, str]:
+        return self.as_batch.aliases
+
+    @property
     def as_batch(self) -> GemmShape:
         """A batched GEMM whose matrices are stored in the same way, one to an expert."""
         stored = {key: value for key, value in vars(self).items() if key not in ("experts", "routing")}
-        return GemmShape(batch=self.experts, stride_a=0, stride_c=0, **stored)
+        return GemmShape(batch=self.experts, stride_a=0, stride_c=0, stride_r=0, **stored)
 
     @property
     def busy_experts(self) -> int:
@@ -82,6 +95,10 @@ class ExpertGemm(Gemm):
     def c(self) -> Tensor:
         return _single(super().c)
 
+    @property
+    def product(self) -> Product:
+        return replace(super().product, experts=EXPERTS)
+
 
 def _single(matrices: Tensor) -> Tensor:
     return replace(matrices, shape=(1, *matrices.shape[1:]), strides=(0, *matrices.strides[1:]))
@@ -96,6 +113,7 @@ class GroupedGemm(Op):
     b_dtype: DType = f16
     out_dtype: DType = f16
     alignment: Alignment = field(default_factory=Alignment)
+    epilogue: Epilogue = field(default_factory=Epilogue)
 
     def __post_init__(self) -> None:
         for dtype, key, known in (
@@ -105,10 +123,12 @@ class GroupedGemm(Op):
         ):
             if dtype not in known:
                 raise ConfigError(f"in a grouped GEMM {key} is f32, f16 or bf16, not {dtype}", f"dtypes.{key}")
+        for step in self.epilogue.declared:
+            step.check(self.products.product)
 
     @cached_property
     def products(self) -> ExpertGemm:
-        return ExpertGemm(self.a_dtype, self.b_dtype, self.out_dtype, "nt", alignment=self.alignment)
+        return ExpertGemm(self.a_dtype, self.b_dtype, self.out_dtype, "nt", self.epilogue, self.alignment)
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -118,7 +138,8 @@ class GroupedGemm(Op):
     def requirements(self) -> list[Requirement]:
         limits = (M, MAX_ROWS), (N, MAX_EXTENT), (K, MAX_EXTENT), (EXPERTS, MAX_EXPERTS)
         rules = [Requirement.at_most(size, most, f"{size} can be at most {most}") for size, most in limits]
-        for _, length, ld in map(storage, self.products.tensors):
+        rules += self.products.gating_requirements
+        for _, length, ld in map(storage, self.products.strided):
             rules.append(Requirement.at_most(length, ld, f"{ld} must be at least {length}, the length of a row"))
         return rules
 
@@ -128,30 +149,38 @@ class GroupedGemm(Op):
 
     def sizes(self, shape: GroupedShape) -> dict[str, int | float]:
         sizes = self.products.sizes(shape.as_batch)
-        return {name: sizes[name] for name in ("m", "n", "k", "lda", "ldb", "ldc", "stride_b")} | {
-            "experts": shape.experts
-        }
+        batched = ("batch", "stride_a", *(stride_names(each)[1] for each in self.products.strided[2:]))
+        return {name: value for name, value in sizes.items() if name not in batched} | {"experts": shape.experts}
 
     def suited_to(self, shapes: Iterable[GroupedShape]) -> "GroupedGemm":
         return replace(self, alignment=self.products.suited_to(shape.as_batch for shape in shapes).alignment)
 
     def problem(self, shape: GroupedShape) -> Hashable:
-        """Without the routing, which is data."""
-        return self, *self.sizes(shape).items()
+        """Without the routing, which is data, and without the values of the epilogue's scalars."""
+        plain = replace(self, epilogue=self.products.timed_epilogue)
+        return plain, *plain.sizes(shape).items()
 
     def bytes_moved(self, shape: GroupedShape) -> int:
-        row = shape.k * self.a_dtype.size + shape.n * self.out_dtype.size + u32.size
+        outputs = shape.n // self.epilogue.halves * self.products.bytes_per_output
+        row = shape.k * self.a_dtype.size + outputs + u32.size
         return shape.m * row + shape.busy_experts * shape.n * shape.k * self.b_dtype.size
 
     def tolerance(self, shape: GroupedShape) -> float:
-        return {f32: 4e-5, f16: 0.003, bf16: 0.012}[self.out_dtype] + truncation_allowance(shape.k, shape.outputs)
+        rounding = {f32: 4e-5, f16: 0.003, bf16: 0.012}[self.out_dtype]
+        return rounding + self.products.summing_allowance(shape.k, shape.outputs)
 
     def spec_keys(self) -> dict[str, Any]:
-        return {"dtypes": self.products.spec_keys()["dtypes"]}
+        epilogue = {} if self.epilogue.is_plain else {"epilogue": self.epilogue.written()}
+        return {"dtypes": self.products.spec_keys()["dtypes"], **epilogue}
 
     def description(self) -> list[str]:
+        formula = "c[r] = a[r] @ b[ids[r]].T, or zeros where ids[r] >= experts"
+        if not self.epilogue.is_plain:
+            formula = (
+                f"c[r] = {self.epilogue.formula('a[r] @ b[ids[r]].T')}; ids[r] >= experts has no product and no bias"
+            )
         return [
-            "c[r] = a[r] @ b[ids[r]].T, or zeros where ids[r] >= experts",
+            formula,
             f"a {self.a_dtype}, b {self.b_dtype}, c {self.out_dtype}, f32 sums",
             str(self.alignment),
         ]

@@ -4,17 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ptxgen.opdef.random_inputs import uniform
+from ptxgen.ops.gemm.reference import finished, random_tensors
 from ptxgen.ops.grouped_gemm.op import PADDING, GroupedGemm, GroupedShape, skewed_shares
 from ptxgen.plan.arrays import Array
-from ptxgen.plan.placement import Layout
 
 
 def random_inputs(op: GroupedGemm, shape: GroupedShape, seed: int) -> dict[str, Array]:
-    generator, sizes = np.random.default_rng(seed), op.sizes(shape)
-    operands = op.products.a, op.products.b
-    inputs = {tensor.name: uniform(generator, Layout(tensor, sizes).shape, tensor.dtype) for tensor in operands}
-    return inputs | {"ids": routed_ids(shape, seed)}
+    return random_tensors(op.products, op.sizes(shape), shape.aliases, seed) | {"ids": routed_ids(shape, seed)}
 
 
 def routed_ids(shape: GroupedShape, seed: int) -> Array:
@@ -40,4 +36,9 @@ def reference(op: GroupedGemm, shape: GroupedShape, inputs: Mapping[str, Array])
     for expert in np.unique(ids[ids < shape.experts]) if result.size and shape.k else ():
         rows, weights = ids == expert, b[expert if len(b) > 1 else 0]  # a stride of 0 repeats one
         result[0, rows] = inputs["a"][0, rows].astype(np.float64) @ weights.astype(np.float64)
-    return {"c": result}
+    if "bias" in inputs:  # each row's own
+        biases = np.zeros((shape.m, shape.n))
+        if biases.size and shape.experts:
+            biases[ids < shape.experts] = inputs["bias"][ids[ids < shape.experts]]
+        inputs = {**inputs, "bias": biases}
+    return {"c": finished(op.epilogue, result, inputs)}

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ptxgen.errors import InputError
+from ptxgen.kernels.epilogue.steps.swiglu import SwiGlu
 from ptxgen.opdef.random_inputs import uniform
-from ptxgen.ops.gemm.reference import activate
 from ptxgen.ops.q4k_gemv.op import BLOCK, BLOCK_BYTES, HEADER_BYTES, Q4kGemv, Q4kShape, Weights
 from ptxgen.plan.arrays import Array
 
@@ -55,7 +55,7 @@ def dequantize(rows: Array) -> Array:
 def reference(op: Q4kGemv, shape: Q4kShape, inputs: Mapping[str, Array]) -> dict[str, Array]:
     products = [_product(op, inputs[matrix.name], inputs["x"].astype(np.float64)) for matrix in op.matrices]
     if op.gate_up == "swiglu":
-        products = [activate("silu", products[0]) * products[1]]
+        products = [SwiGlu.in_numpy(np.concatenate(products, axis=-1))]
     return {output.name: values for output, values in zip(op.outputs, products, strict=True)}
 
 

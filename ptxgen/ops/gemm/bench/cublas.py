@@ -199,13 +199,17 @@ def _lt_handle(gpu: CudaDevice) -> c_void_p:
 def _cublas_variants(workload: GemmWorkload, machine: Machine, budget: int) -> list[Variant]:
     op = workload.op
     if len(op.tensors) > 3 or op.epilogue.activation != "none" or op.a_dtype.bits == 8 or op.has_last_k:
-        raise Unavailable("cublasGemmEx has no FP8, bias, activation or last_k")
+        raise Unavailable("cublasGemmEx has no FP8, bias, activation, residual or last_k")
     return [Variant(Cublas, (wide,), {"f32_partials": wide}) for wide in (True, False)]
 
 
 def _lt_variants(workload: GemmWorkload, machine: Machine, budget: int) -> list[Variant]:
-    if workload.op.epilogue.activation not in _ACTIVATIONS or workload.op.has_last_k:
-        raise Unavailable("cuBLASLt has no SiLU or last_k")
+    for step in workload.op.epilogue.steps:
+        name = step.setting if step.key == "activation" else step.key
+        if name not in (*_ACTIVATIONS, "scales", "alpha", "beta", "bias"):
+            raise Unavailable(f"cuBLASLt has no {name}")
+    if workload.op.has_last_k:
+        raise Unavailable("cuBLASLt has no last_k")
     if workload.op.epilogue.scales == "row" and workload.shape.batch > 1:
         raise Unavailable("cuBLASLt takes no batch of scales")
     choices = [(0, True), *((rank, False) for rank in range(HEURISTICS))]

@@ -1,11 +1,12 @@
 """Kernels that compute a GEMM's answer in float64, and compare every element of an output with it.
 
-They are plain on purpose: no tensor cores, no shared memory, and no code in common with the kernels that they judge.
+They are plain on purpose: no tensor cores, no shared memory, and no code in common with the kernels that they judge
+but the activations' own. The host checks a sample of the answer against NumPy, which covers those.
 """
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import ml_dtypes
@@ -13,7 +14,8 @@ import ml_dtypes
 from ptxgen.builder import Builder, Pointer, Value
 from ptxgen.builder.values import unpack
 from ptxgen.dtypes import DType, b32, f16, f32, f64, u8, u16, u32, u64
-from ptxgen.ops.gemm.op import ALPHA, BATCH, BETA, LAST_K, Gemm, K, M, N
+from ptxgen.kernels.epilogue.section import ACTIVATIONS
+from ptxgen.ops.gemm.op import BATCH, LAST_K, Gemm, K, M, N
 from ptxgen.plan import Plan, Tensor, ceil_div, minimum
 from ptxgen.plan.arrays import array_dtype
 from ptxgen.ptx.targets import Target
@@ -22,25 +24,40 @@ _SIDE, _EACH = 16, 4  # a block is a square of threads, and each thread has a sq
 TILE, THREADS = _SIDE * _EACH, _SIDE * _SIDE
 _COMPARERS = minimum(BATCH * M, 512)  # blocks
 
-EXPECTED = Tensor.dense("expected", f32, (BATCH, M, N), "output")
 # What each thread found furthest off: the scaled error, the row among all batches, the column, and both values.
 WORST = Tensor.dense("worst", u32, (_COMPARERS * THREADS, 5), "output")
+
+
+def expected_of(op: Gemm) -> Tensor:
+    return Tensor.dense("expected", f32, (BATCH, M, op.out_columns), "output")
 
 
 @cache
 def reference_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
     b = Builder("reference", target, THREADS)
-    m, n = b.size(M), b.size(N)
+    m, n = b.size(M), b.size(op.out_columns, "out_columns")
     across, down = (n + (TILE - 1)) // TILE, (m + (TILE - 1)) // TILE
     band = b.block.x // across
     batch = band // down
     rows, columns = own_elements(b, band % down * TILE, b.block.x % across * TILE)
     depth = b.select(batch == b.size(BATCH) - 1, b.size(LAST_K), b.size(K)) if op.has_last_k else b.size(K)
-    for row, column, total in sums(b, op, batch, rows, columns, depth):
-        with b.if_((row < m) & (column < n)):
-            b.tensor(EXPECTED)[batch, row, column] = _finished(b, op, total, batch, row, column)
-    plan = Plan(b.launch(BATCH * ceil_div(M, TILE) * ceil_div(N, TILE)))
+    write_answers(b, op, batch, rows, columns, depth)
+    plan = Plan(b.launch(BATCH * ceil_div(M, TILE) * ceil_div(op.out_columns, TILE)))
     return plan, plan.ptx()
+
+
+def write_answers(b: Builder, op: Gemm, batch: Value, rows: list[Value], columns: list[Value], depth: Value) -> None:
+    """In a grouped GEMM, `batch` is the rows' expert."""
+    n = b.size(op.out_columns, "out_columns")
+    halves = [_sums(b, op, batch, rows, [each + n * half for each in columns], depth) for half in range(op.halves)]
+    for parts in zip(*halves, strict=True):
+        row, column, _ = parts[0]
+        with b.if_((row < b.size(M)) & (column < n)):
+            xs = [_before_activation(b, op, total, batch, row, own) for _, own, total in parts]
+            answer = ACTIVATIONS[op.epilogue.activation].activate(b, xs) if op.epilogue.activation != "none" else xs[0]
+            if op.epilogue.residual:
+                answer += _element(b, op, "residual", batch, row, column).to(f32)
+            b.tensor(expected_of(op))[0 if op.gathers_rows else batch, row, column] = answer
 
 
 def own_elements(b: Builder, top: Value | int, first: Value) -> tuple[list[Value], list[Value]]:
@@ -49,7 +66,7 @@ def own_elements(b: Builder, top: Value | int, first: Value) -> tuple[list[Value
     return rows, [b.thread.x % _SIDE + first + index * _SIDE for index in range(_EACH)]
 
 
-def sums(
+def _sums(
     b: Builder, op: Gemm, batch: Value, rows: list[Value], columns: list[Value], depth: Value
 ) -> list[tuple[Value, Value, Value]]:
     """Each row and column with its sum. Past an edge, a thread reads the last row or column again."""
@@ -67,26 +84,27 @@ def sums(
     return [(row, column, total) for (row, column), total in zip(product(rows, columns), totals, strict=True)]
 
 
-def _finished(b: Builder, op: Gemm, total: Value, batch: Value, row: Value, column: Value) -> Value:
-    tensors, epilogue = {tensor.name: tensor for tensor in op.tensors}, op.epilogue
-
-    def element(name: str, *indices: Value | int) -> Value:
-        return _load(b, b.tensor(tensors[name]).pointer(*indices), tensors[name].dtype)
-
+def _before_activation(b: Builder, op: Gemm, total: Value, batch: Value, row: Value, column: Value) -> Value:
+    epilogue, element = op.epilogue, partial(_element, b, op)
+    scalars = {symbol.name: b.size(symbol).to(f64) for symbol in epilogue.scalars}
     if epilogue.alpha is not None:
-        total = total * b.size(ALPHA).to(f64)
-    for scale, index in zip(op.scales, (row, column), strict=False):
-        total = total * (element(scale.name, batch, index) if epilogue.scales == "row" else element(scale.name, 0))
+        total = total * scalars["alpha"]
+    for name, index in (("scale_a", row), ("scale_b", column)) if epilogue.scales else ():
+        total = total * (element(name, batch, index) if epilogue.scales == "row" else element(name, 0))
     if epilogue.beta:
-        total = total + b.size(BETA).to(f64) * element("c", batch, row, column)
-    if epilogue.bias:
+        total = total + scalars["beta"] * element("c", batch, row, column)
+    if epilogue.bias and (experts := op.product.experts):
+        total = b.var(f64, total)
+        with b.if_(batch < b.size(experts)):
+            total.set(total + element("bias", batch, column))
+    elif epilogue.bias:
         total = total + element("bias", column)
-    if epilogue.activation in ("gelu", "silu"):
-        # Both are x * sigmoid(u): for GELU, u is twice the argument of its tanh.
-        cubic = (total + total * total * total * 0.044715) * math.sqrt(8 / math.pi)
-        exponent = (cubic if epilogue.activation == "gelu" else total) * -math.log2(math.e)
-        return total.to(f32) / (b.compute(f32, "ex2.approx.f32", exponent.to(f32)) + 1.0)
-    return (total.max(0.0) if epilogue.activation == "relu" else total).to(f32)
+    return total.to(f32)
+
+
+def _element(b: Builder, op: Gemm, name: str, *indices: Value | int) -> Value:
+    tensor = next(each for each in op.tensors if each.name == name)
+    return _load(b, b.tensor(tensor).pointer(*indices), tensor.dtype)
 
 
 def _load(b: Builder, pointer: Pointer, dtype: DType) -> Value:
@@ -99,14 +117,14 @@ def _load(b: Builder, pointer: Pointer, dtype: DType) -> Value:
 @cache
 def comparison_plan(op: Gemm, target: Target) -> tuple[Plan, str]:
     b = Builder("compare", target, THREADS)
-    output, expected = (b.tensor(replace(tensor, role="input")) for tensor in (op.c, EXPECTED))
+    output, expected = (b.tensor(replace(tensor, role="input")) for tensor in (op.c, expected_of(op)))
     m = b.size(M)
     largest = float(ml_dtypes.finfo(array_dtype(op.out_dtype)).max)  # type: ignore[no-untyped-call]
     worst = [b.var(dtype, 0) for dtype in (f32, u32, u32, f32, f32)]
 
     with b.range(b.block.x, b.size(BATCH) * m, b.grid.x) as line:
         batch, row = line // m, line % m
-        with b.range(b.thread.x, b.size(N), THREADS) as column:
+        with b.range(b.thread.x, b.size(op.out_columns, "out_columns"), THREADS) as column:
             actual, wanted = output[batch, row, column].to(f32), expected[batch, row, column]
             # Infinity is the right rounding of what lies beyond the type's range.
             got, due = (value.min(largest).max(-largest) for value in (actual, wanted))

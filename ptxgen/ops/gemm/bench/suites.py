@@ -5,11 +5,12 @@ from typing import Any
 from ptxgen.bench.ours import PTXGEN
 from ptxgen.bench.suite import Goal, Suite
 from ptxgen.dtypes import DType, bf16, e4m3
+from ptxgen.kernels.epilogue.section import Epilogue
 from ptxgen.ops.gemm.bench.cublas import CUBLAS, CUBLAS_LT
 from ptxgen.ops.gemm.bench.shapes import DENSE, PREFILL, SQUARE
 from ptxgen.ops.gemm.bench.triton_peer import TRITON
 from ptxgen.ops.gemm.bench.workload import GemmWorkload
-from ptxgen.ops.gemm.op import Epilogue, Gemm, GemmShape
+from ptxgen.ops.gemm.op import Gemm, GemmShape
 
 WORKLOAD, PEERS = GemmWorkload, (PTXGEN, CUBLAS, CUBLAS_LT, TRITON)
 

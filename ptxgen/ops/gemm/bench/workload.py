@@ -12,7 +12,7 @@ from ptxgen.bench.stage import Stage
 from ptxgen.bench.workload import OpWorkload
 from ptxgen.cuda import CudaDevice
 from ptxgen.errors import DeviceError
-from ptxgen.ops.gemm.bench.reference import EXPECTED, WORST, comparison_plan, reference_plan
+from ptxgen.ops.gemm.bench.reference import WORST, comparison_plan, expected_of, reference_plan
 from ptxgen.ops.gemm.op import BATCH, Gemm, GemmShape, M, N
 from ptxgen.ops.gemm.reference import random_inputs, reference
 from ptxgen.plan import Dim, evaluate
@@ -23,7 +23,7 @@ from ptxgen.verify import Verdict
 from ptxgen.verify.problem import scaled_error
 
 PATTERN_SHAPE = GemmShape(1009, 1013, 1019)  # primes, so that no two rows or tiles of an operand are alike
-_SAMPLED = {BATCH: 2, M: 8, N: 24}
+_SAMPLED = 2, 8, 24  # batches, rows and columns
 _REFERENCE_TOLERANCE = 4e-6  # it is stored, and its activation computed, in f32
 
 
@@ -34,18 +34,16 @@ class GemmWorkload(OpWorkload[Gemm, GemmShape]):
     def stage(self, gpu: CudaDevice, seed: int, cleanup: ExitStack) -> tuple[Stage, Callable[[], Verdict]]:
         op, shape = self.op, self.shape
         stage = Stage(gpu, op.tensors, op.sizes(shape), _patterns(op, seed), cleanup, shape.offsets)
-        expected = stage.place(EXPECTED)
+        expected = stage.place(expected_of(op))
         stage.run(*reference_plan(op, target_for(gpu.capability)), expected=expected)
         self._check_reference(stage, expected, seed)
         return stage, judge_of(stage, op, expected, op.tolerance(shape))
 
     def _check_reference(self, stage: Stage, expected: Placement, seed: int) -> None:
-        picked, inputs = sampled(stage, seed), {}
-        for name in stage.patterns:
-            dims = stage.placements[name].layout.tensor.shape
-            inputs[name] = stage.elements(name, [picked.get(d, np.arange(evaluate(d, stage.sizes))) for d in dims])
-        batches, rows, columns = picked.values()
-        sample = replace(self.shape, m=len(rows), n=len(columns), batch=len(batches))
+        picked = sampled(stage, self.op, seed)
+        inputs = {name: sample_of(stage, name, picked) for name in stage.patterns}
+        batches, rows, columns = picked[BATCH], picked[M], picked[self.op.out_columns]
+        sample = replace(self.shape, m=len(rows), n=len(picked[N]), batch=len(batches))
         check_sample(stage, expected, (batches, rows, columns), reference(self.op, sample, inputs)["c"])
 
 
@@ -66,12 +64,20 @@ def judge_of(stage: Stage, op: Gemm, expected: Placement, tolerance: float) -> C
     return judge
 
 
-def sampled(stage: Stage, seed: int) -> dict[Dim, Array]:
-    """Some batches, rows and columns, the first and last of each among them."""
-    generator, sizes = np.random.default_rng(seed), {dim: evaluate(dim, stage.sizes) for dim in _SAMPLED}
-    return {
-        dim: np.unique([0, size - 1, *generator.integers(0, size, _SAMPLED[dim] - 2)]) for dim, size in sizes.items()
-    }
+def sampled(stage: Stage, op: Gemm, seed: int) -> dict[Dim, Array]:
+    """Some batches, rows and columns, the first and last of each among them, and the columns of b that they take."""
+    generator, picked = np.random.default_rng(seed), dict[Dim, Array]()
+    for dim, count in zip((BATCH, M, op.out_columns), _SAMPLED, strict=True):
+        size = evaluate(dim, stage.sizes)
+        picked[dim] = np.unique([0, size - 1, *generator.integers(0, size, count - 2)])
+    picked[N] = np.concatenate([picked[op.out_columns] + half * size for half in range(op.halves)])
+    return picked
+
+
+def sample_of(stage: Stage, name: str, picked: dict[Dim, Array]) -> Array:
+    """Along the axes of which none were picked, all the elements."""
+    dims = stage.placements[name].layout.tensor.shape
+    return stage.elements(name, [picked.get(dim, np.arange(evaluate(dim, stage.sizes))) for dim in dims])
 
 
 def check_sample(stage: Stage, expected: Placement, sample: tuple[Array, Array, Array], answer: Array) -> None:
@@ -86,4 +92,7 @@ def check_sample(stage: Stage, expected: Placement, sample: tuple[Array, Array, 
 
 @lru_cache(maxsize=8)
 def _patterns(op: Gemm, seed: int) -> dict[str, Array]:
-    return {name: values.reshape(-1) for name, values in random_inputs(op, PATTERN_SHAPE, seed).items()}
+    return {
+        name: values.reshape(-1)
+        for name, values in random_inputs(op, replace(PATTERN_SHAPE, n=PATTERN_SHAPE.n * op.halves), seed).items()
+    }

@@ -74,6 +74,8 @@ def _pytorch_variants(workload: GroupedWorkload, machine: Machine, budget: int) 
     op, shape = workload.op, workload.shape
     if find_spec("torch") is None:
         raise Unavailable("PyTorch is not installed")
+    if not op.epilogue.is_plain:
+        raise Unavailable("PyTorch's grouped GEMM has no epilogue")
     if {op.a_dtype, op.b_dtype, op.out_dtype} != {bf16} or op.alignment != Alignment() or shape.k % 8 or shape.n % 8:
         raise Unavailable("PyTorch's grouped GEMM takes bf16 in rows of whole 16 bytes")
     if shape.routing in ("sparse", "padding") or not shape.experts or (shape.experts > 1 and shape.stride_b == 0):
@@ -84,6 +86,8 @@ def _pytorch_variants(workload: GroupedWorkload, machine: Machine, budget: int) 
 def _dense_variants(workload: GroupedWorkload, machine: Machine, budget: int) -> list[Variant]:
     if not workload.shape.experts:
         raise Unavailable("there are no weights")
+    if not workload.op.epilogue.is_plain:
+        raise Unavailable("cublasGemmEx has no epilogue for a grouped GEMM")
     return [Variant(Dense, (), {})]
 
 

@@ -11,11 +11,11 @@ from ptxgen.bench.stage import Stage
 from ptxgen.bench.workload import OpWorkload
 from ptxgen.builder import Builder
 from ptxgen.cuda import CudaDevice
-from ptxgen.dtypes import f32, u32
+from ptxgen.dtypes import u32
 from ptxgen.ops.gemm.bench import reference
-from ptxgen.ops.gemm.bench.reference import EXPECTED, TILE
-from ptxgen.ops.gemm.bench.workload import PATTERN_SHAPE, check_sample, judge_of, sampled
-from ptxgen.ops.gemm.op import K, N
+from ptxgen.ops.gemm.bench.reference import TILE, expected_of
+from ptxgen.ops.gemm.bench.workload import PATTERN_SHAPE, check_sample, judge_of, sample_of, sampled
+from ptxgen.ops.gemm.op import BATCH, K, M, N
 from ptxgen.ops.grouped_gemm.op import EXPERTS, ExpertGemm, GroupedGemm, GroupedShape
 from ptxgen.ops.grouped_gemm.reference import random_inputs, routed_ids
 from ptxgen.ops.grouped_gemm.reference import reference as on_the_host
@@ -35,19 +35,20 @@ class GroupedWorkload(OpWorkload[GroupedGemm, GroupedShape]):
         tiles = _tiles(ids)
         sizes = op.sizes(shape) | {"batch": 1, _TILES.name: len(tiles)}
         stage = Stage(gpu, op.tensors, sizes, _patterns(op, seed) | {"ids": ids}, cleanup, shape.offsets)
-        expected, listing = stage.place(EXPECTED), stage.place(_LISTING)
+        expected, listing = stage.place(expected_of(op.products)), stage.place(_LISTING)
         listing.write(tiles)
         stage.run(*_reference_plan(op.products, target_for(gpu.capability)), expected=expected, listing=listing)
         self._check_reference(stage, expected, ids, seed)
         return stage, judge_of(stage, op.products, expected, op.tolerance(shape))
 
     def _check_reference(self, stage: Stage, expected: Placement, ids: Array, seed: int) -> None:
-        batches, rows, columns = sampled(stage, seed).values()
-        experts, depth = np.unique(ids[rows][ids[rows] < self.shape.experts]), np.arange(self.shape.k)
-        inputs = {"a": stage.elements("a", [batches, rows, depth]), "b": stage.elements("b", [experts, depth, columns])}
+        picked = sampled(stage, self.op.products, seed)
+        batches, rows, columns = picked[BATCH], picked[M], picked[self.op.products.out_columns]
+        experts = picked[EXPERTS] = np.unique(ids[rows][ids[rows] < self.shape.experts])
+        inputs = {name: sample_of(stage, name, picked) for name in stage.patterns if name != "ids"}
         # Renumbered among the sample's experts. An id that is none of them comes after them all.
         inputs["ids"] = np.searchsorted(experts, ids[rows])
-        sample = replace(self.shape, m=len(rows), n=len(columns), experts=len(experts))
+        sample = replace(self.shape, m=len(rows), n=len(picked[N]), experts=len(experts))
         check_sample(stage, expected, (batches, rows, columns), on_the_host(self.op, sample, inputs)["c"])
 
 
@@ -63,20 +64,18 @@ def _tiles(ids: Array) -> Array:
 @cache
 def _reference_plan(op: ExpertGemm, target: Target) -> tuple[Plan, str]:
     b = Builder("reference", target, reference.THREADS)
-    listing, n = b.tensor(_LISTING), b.size(N)
+    listing, n = b.tensor(_LISTING), b.size(op.out_columns, "out_columns")
     across = (n + (TILE - 1)) // TILE
     tile, first = b.block.x // across, b.block.x % across * TILE
     expert, (downs, columns) = listing[tile, 0], reference.own_elements(b, 1, first)
     rows = [listing[tile, down] for down in downs]
     depth = b.select(expert < b.size(EXPERTS), b.size(K), 0)
-    for row, column, total in reference.sums(b, op, expert, rows, columns, depth):
-        with b.if_(column < n):
-            b.tensor(EXPECTED)[0, row, column] = total.to(f32)
-    plan = Plan(b.launch(_TILES * ceil_div(N, TILE)))
+    reference.write_answers(b, op, expert, rows, columns, depth)
+    plan = Plan(b.launch(_TILES * ceil_div(op.out_columns, TILE)))
     return plan, plan.ptx()
 
 
 @lru_cache(maxsize=4)
 def _patterns(op: GroupedGemm, seed: int) -> dict[str, Array]:
-    inputs = random_inputs(op, GroupedShape(PATTERN_SHAPE.m, PATTERN_SHAPE.n, PATTERN_SHAPE.k, experts=1), seed)
-    return {name: inputs[name].reshape(-1) for name in "ab"}
+    shape = GroupedShape(PATTERN_SHAPE.m, PATTERN_SHAPE.n * op.epilogue.halves, PATTERN_SHAPE.k, experts=1)
+    return {name: values.reshape(-1) for name, values in random_inputs(op, shape, seed).items() if name != "ids"}

@@ -17,13 +17,17 @@ from ptxgen.ptx.targets import Target
 
 def _regtile(op: ExpertGemm, config: RegtileConfig, target: Target) -> list[Launch]:
     tiles = ListedTiles(op, config.tile, config.band, one_each=True)
-    gemm = regtile_gemm(op, config, target, tiles, op.c, fused=None, name="grouped_gemm_regtile")
+    gemm = regtile_gemm(
+        op, config, target, tiles, op.c, fused=None if op.epilogue.is_plain else op, name="grouped_gemm_regtile"
+    )
     return [sort_rows(tiles.listing, target), gemm]
 
 
 def _mma(op: ExpertGemm, config: MmaConfig, target: Target) -> list[Launch]:
     tiles = ListedTiles(op, config.tile, config.band, one_each=True)
-    gemm = mma_gemm(op, config, target, tiles, op.c, fused=None, name="grouped_gemm_mma")
+    gemm = mma_gemm(
+        op, config, target, tiles, op.c, fused=None if op.epilogue.is_plain else op, name="grouped_gemm_mma"
+    )
     return [*(repack_launches(op, target) if config.repack else []), sort_rows(tiles.listing, target), gemm]
 
 

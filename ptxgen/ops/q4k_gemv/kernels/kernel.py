@@ -7,7 +7,7 @@ from functools import reduce
 
 from ptxgen.builder import Builder, Pointer, TensorView, Value, warp
 from ptxgen.dtypes import f16, f32, u32, u64
-from ptxgen.kernels.activations import activate
+from ptxgen.kernels.epilogue.steps.swiglu import SwiGlu
 from ptxgen.ops.q4k_gemv.kernels.config import STRIP, Q4kConfig
 from ptxgen.ops.q4k_gemv.kernels.product import Product
 from ptxgen.ops.q4k_gemv.kernels.resources import check, grid, partial_bytes, resident_blocks
@@ -110,7 +110,7 @@ class _Work:
             parts = [(first + index * step).load(f32) for index in range(config.warps[1] * matrices)]
             totals = [reduce(Value.__add__, parts[matrix::matrices]) for matrix in range(matrices)]
             if self.op.gate_up == "swiglu":
-                totals = [activate(b, "silu", totals[0]) * totals[1]]
+                totals = [SwiGlu.activate(b, totals)]
             row = tile * config.tile[1] + place // self.results * STRIP + product.row
             column = product.column(place % self.results)
             inside = (row < self.n) & (column < (self.m - first_column).min(config.columns))

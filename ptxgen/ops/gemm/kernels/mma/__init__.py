@@ -7,6 +7,7 @@ from ptxgen.ops.gemm.kernels.mma.kernel import plan
 from ptxgen.ops.gemm.kernels.mma.resources import check, check_op
 from ptxgen.ops.gemm.kernels.mma.space import space
 from ptxgen.ops.gemm.kernels.parts.signature import with_strides
+from ptxgen.ops.gemm.kernels.parts.split_k import writes_no_gated_product
 
 MMA = Family(
     "mma",
@@ -19,6 +20,7 @@ MMA = Family(
     traits=traits,
     check_op=check_op,
     adopt=with_strides,
+    may_be_default=writes_no_gated_product,
 )
 
 __all__ = ["MMA", "MmaConfig"]

@@ -16,6 +16,7 @@ from ptxgen.opdef.traits import KernelTraits
 from ptxgen.ops.gemm.kernels.mma.config import MmaConfig
 from ptxgen.ops.gemm.kernels.mma.resources import Resources, resources
 from ptxgen.ops.gemm.kernels.parts.step_cost import in_waves
+from ptxgen.ops.gemm.kernels.parts.traffic import epilogue_bytes
 from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan import ceil_div
 from ptxgen.ptx.targets import Target
@@ -64,8 +65,8 @@ def _block_clocks(
     stored = (
         min(rows, shape.m)
         * min(columns, shape.n)
-        * (4 if config.splits > 1 else max(op.out_dtype.size, 16 // op.alignment.c))
+        * (4 if config.splits > 1 else epilogue_bytes(op, max(op.out_dtype.size, 16 // op.alignment.c)))
     )
-    arithmetic = rows * columns * (3 if op.epilogue.activation in ("none", "relu") else 16) / (SCHEDULERS * warp.SIZE)
+    arithmetic = rows * columns * max([3, *(step.cost for step in op.epilogue.declared)]) / (SCHEDULERS * warp.SIZE)
     ends = stored / STORE_RATE + arithmetic + 200 * warps / SCHEDULERS
     return steps * step + ends, steps * step_alone + ends + 2 * MEMORY_LATENCY

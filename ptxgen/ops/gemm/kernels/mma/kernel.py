@@ -7,6 +7,7 @@ from ptxgen.ops.gemm.kernels.mma.config import MmaConfig
 from ptxgen.ops.gemm.kernels.mma.mainloop import MmaMainloop
 from ptxgen.ops.gemm.kernels.mma.resources import check, resources
 from ptxgen.ops.gemm.kernels.parts.epilogue import StagedEpilogue
+from ptxgen.ops.gemm.kernels.parts.output_rows import in_output
 from ptxgen.ops.gemm.kernels.parts.repack import operand_tiles, repack_launches
 from ptxgen.ops.gemm.kernels.parts.scheduler import Scheduler
 from ptxgen.ops.gemm.kernels.parts.split_k import split_or_whole
@@ -25,14 +26,14 @@ def mma_gemm(
     name: str = "gemm_mma",
 ) -> Launch:
     b = Builder(name, target, config.threads, resources(op, config).needs.promised_blocks(target))
-    lhs, rhs = operand_tiles(op, config.tile, config.repack)
-    for operand in (lhs, rhs):  # first among the parameters
+    operands = operand_tiles(op, config.tile, config.repack)
+    for operand in operands:  # first among the parameters
         b.tensor(operand.tensor)
-    epilogue = StagedEpilogue(b, output, fused)
+    epilogue = StagedEpilogue(b, output, fused, op.halves)
 
     with scheduler.tiles(b) as tile:
-        sums = MmaMainloop(b, lhs, rhs, config, tile).multiply()
-        epilogue.store(sums, tile)
+        tile = in_output(op, tile)
+        epilogue.store(MmaMainloop(b, operands, config, tile).multiply(), tile)
     return b.launch(scheduler.grid)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import accumulate
 from typing import TypeVar
 
 from ptxgen.builder import Builder, Value, Var, warp
@@ -35,27 +36,33 @@ class MmaMainloop:
     the barrier too, so they never wait for shared memory. Either way k is summed in ascending order.
     """
 
-    def __init__(self, b: Builder, lhs: OperandTile, rhs: OperandTile, config: MmaConfig, tile: Tile) -> None:
+    def __init__(self, b: Builder, operands: Sequence[OperandTile], config: MmaConfig, tile: Tile) -> None:
+        lhs, *rhs = operands  # a gated GEMM has two tiles of b, and a warp takes the same columns of each
         self._b, self._config, self._dtype = b, config, lhs.tensor.dtype
         self._depth, self._ahead = config.tile[2], config.stages - 1
         self._slices = self._depth // warp.mma_k(self._dtype)
-        self._stage_size = lhs.shared.size + rhs.shared.size
-        lhs_start = b.shared(config.stages * self._stage_size)
-        rhs_start = lhs_start + lhs.shared.size
-        self._feed = Feed(b, (lhs, rhs), (lhs_start, rhs_start), config.stages, tile)
-        self._unrolled = _unrolled_steps(lhs, rhs, config)
+        *offsets, self._stage_size = accumulate((each.shared.size for each in operands), initial=0)
+        first_stage = b.shared(config.stages * self._stage_size)
+        starts = [first_stage + offset for offset in offsets]
+        self._feed = Feed(b, operands, starts, config.stages, tile)
+        self._unrolled = _unrolled_steps(lhs, rhs[0], config)
         self._fill_pipeline()
 
         b.comment("Addresses for the fragment loads")
         # Warps take turns down the tile, 16 rows each, so that the epilogue can stage it in bands.
         index, self._band = b.thread.x // warp.SIZE, config.warps[0] * warp.MMA_M
         self._first_row = index % config.warps[0] * warp.MMA_M
-        self._first_column = index // config.warps[0] * config.warp_tile[1]
-        self._rows, self._columns = range(0, config.tile[0], self._band), range(0, config.warp_tile[1], warp.MMA_N)
+        own = range(0, config.warp_tile[1] // len(rhs), warp.MMA_N)
+        self._first_column = index // config.warps[0] * own.stop
+        self._rows = range(0, config.tile[0], self._band)
+        self._columns = [half * each.extent + left for half, each in enumerate(rhs) for left in own]
         blocks = [top + down for top in self._rows for down in (0, BLOCK)]
         self._loaders = [
-            FragmentLoader(b, lhs, lhs_start, self._first_row, blocks),
-            FragmentLoader(b, rhs, rhs_start, self._first_column, self._columns),
+            FragmentLoader(b, lhs, starts[0], self._first_row, blocks),
+            *(
+                FragmentLoader(b, each, start, self._first_column, own)
+                for each, start in zip(rhs, starts[1:], strict=True)
+            ),
         ]
 
         b.comment("Sums and fragments start at zero")
@@ -144,7 +151,8 @@ class MmaMainloop:
 
     def _mmas(self, index: int) -> list[Callable[[], None]]:
         """One slice's MMAs, snaking through the warp's tile so that each shares an operand with the last."""
-        a, b = self._fragments_of(index)
+        a, *halves = self._fragments_of(index)
+        b = [register for half in halves for register in half]
         rows = list(enumerate(self._rows))
         return [
             partial(warp.mma, self._sums[top, left], a[4 * i : 4 * i + 4], b[2 * j : 2 * j + 2], self._dtype)

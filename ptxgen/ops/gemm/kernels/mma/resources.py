@@ -29,9 +29,9 @@ class Resources(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def resources(op: Gemm, config: MmaConfig) -> Resources:
-    staged: DType = f32 if config.splits > 1 or op.epilogue.beta is not None else op.out_dtype
+    staged: DType = f32 if config.splits > 1 or op.epilogue.reads_rows else op.out_dtype
     pipeline = config.stages * (config.tile[0] + config.tile[1]) * config.tile[2] * op.a_dtype.size
-    shared = max(pipeline, config.warps[0] * warp.MMA_M * config.tile[1] * staged.size)
+    shared = max(pipeline, config.warps[0] * warp.MMA_M * config.tile[1] // op.halves * staged.size)
 
     (rows, columns), threads = config.warp_tile, config.threads
     tile_registers = rows * columns // warp.SIZE + (rows + columns) // 4 * (1 + config.prefetch)
@@ -61,7 +61,7 @@ def check(op: Gemm, config: MmaConfig, target: Target) -> None:
     if any(side % _TILE_STEP for side in config.tile):
         message = f"a tile's sides are multiples of {_TILE_STEP}, and those of {setting_text(config.tile)} are not"
         raise ConfigError(message, "kernel.tile")
-    config.check_shape((warp.MMA_M, warp.MMA_N))
+    config.check_shape((warp.MMA_M, warp.MMA_N), op.halves)
     resources(op, config).needs.check(target, fewer_stages=config.stages > 1)
 
 

@@ -46,7 +46,8 @@ def _warp_choices(op: Gemm, base: MmaConfig, axes: Axes) -> list[tuple[Pair, boo
         return [(warps, prefetch) for warps in grids for prefetch in axes.get("prefetch") or [fits(warps, True)]]
 
     # The squarest share loads the fewest fragments, so it stands for all grids of its size.
-    dividing = [grid for grid in _GRIDS if not (rows % (grid[0] * warp.MMA_M) or columns % (grid[1] * warp.MMA_N))]
+    unit = warp.MMA_N * op.halves
+    dividing = [grid for grid in _GRIDS if not (rows % (grid[0] * warp.MMA_M) or columns % (grid[1] * unit))]
     dividing.sort(key=lambda grid: rows // grid[0] + columns // grid[1], reverse=True)
     by_size = {grid[0] * grid[1]: grid for grid in dividing}
     # Four warps use all of an SM's tensor cores. Eight are worth it when each still has a large share.

@@ -1,8 +1,9 @@
 """A k loop over a pipeline of shared-memory stages, for a family that says how to multiply one stage."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
-from ptxgen.builder import Builder, Pointer, Value
+from ptxgen.builder import Builder, Value
 from ptxgen.dtypes import u32
 from ptxgen.errors import ConfigError
 from ptxgen.kernels.tiles.operand_copy import OperandTile
@@ -59,7 +60,7 @@ class CopyPipeline:
         lhs = operands[0]
         self._b, self._stages, self._depth, self._stage_size = b, stages, lhs.depth, pipeline_size(operands, 1)
         start = b.shared(pipeline_size(operands, stages))
-        self.starts: tuple[Pointer, Pointer] = start, start + _room(lhs)
+        self.starts = [start + offset for offset in accumulate(map(_room, operands[:-1]), initial=0)]
         self._feed = Feed(b, operands, self.starts, stages if b.target.has("cp.async") else 1, tile)
 
         b.comment("Prologue: start filling all stages but one")

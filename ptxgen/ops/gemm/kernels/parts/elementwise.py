@@ -19,13 +19,18 @@ def vector_grid(batches: Dim, rows: Dim, columns: Dim, vector: int) -> tuple[Dim
     return ceil_div(rows, _ROWS) * ceil_div(columns, _LANES * vector), *batch_grid(batches)
 
 
-def vector_position(b: Builder, batches: Dim, rows: Dim, columns: Dim, vector: int) -> tuple[Value, Value, Value]:
-    """The batch, row and first column of this thread's vector. Threads that have none exit."""
+def vector_position(
+    b: Builder, batches: Dim, rows: Dim, columns: Dim, vector: int, name: str | None = None
+) -> tuple[Value, Value, Value]:
+    """The batch, row and first column of this thread's vector. Threads that have none exit.
+
+    `name` is for the parameter that `columns` takes, if it is no symbol.
+    """
     b.comment("Find this thread's vector")
     batch, width = batch_index(b, batches, b.block.z), _LANES * vector
-    across = (b.size(columns) + (width - 1)) // width
+    across = (b.size(columns, name) + (width - 1)) // width
     band = b.block.x // across
     row = band * _ROWS + b.thread.x // _LANES
     column = (b.block.x - band * across) * width + b.thread.x % _LANES * vector
-    b.exit(when=(row >= b.size(rows)) | (column >= b.size(columns)))
+    b.exit(when=(row >= b.size(rows)) | (column >= b.size(columns, name)))
     return batch, row, column

@@ -14,12 +14,15 @@ class Feed:
     def __init__(
         self, b: Builder, operands: Sequence[OperandTile], starts: Sequence[Pointer], stages: int, tile: Tile
     ) -> None:
-        lhs, rhs = operands
+        lhs, *rhs = operands
         self._b, self._depth = b, lhs.depth
         b.comment("Addresses for the copies into shared memory")
         self.copies = [
             OperandCopy(b, lhs, starts[0], stages, tile.batch, tile.row, tile.k_start, tile.gather),
-            OperandCopy(b, rhs, starts[1], stages, tile.batch, tile.column, tile.k_start),
+            *(
+                OperandCopy(b, each, start, stages, tile.batch, tile.column, tile.k_start)
+                for each, start in zip(rhs, starts[1:], strict=True)
+            ),
         ]
         self._asynchronous = any(copy.asynchronous for copy in self.copies)
         self.k_left = b.var(s32, tile.k_length)  # how much of k no copy has asked for yet

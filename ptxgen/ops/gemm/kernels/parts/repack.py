@@ -13,10 +13,17 @@ from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.ptx.targets import Target
 
 
-def repacked(operand: Tensor) -> Tensor:
-    """The operand's aligned copy, stored in the same order. A broadcast batch stays broadcast."""
-    rows, length, _ = storage(operand)
+def repacked(operand: Tensor, halves: int = 1) -> Tensor:
+    """The operand's aligned copy, stored in the same order. A broadcast batch stays broadcast.
+
+    Where a row has a gate and an up projection, each of those `halves` is padded.
+    """
     vector = WIDEST_ACCESS // operand.dtype.size
+    if halves > 1 and operand.strides[2] == 1:
+        operand = replace(
+            operand, shape=(*operand.shape[:2], ceil_div(operand.shape[2], halves * vector) * (halves * vector))
+        )
+    rows, length, _ = storage(operand)
     ld = ceil_div(length, vector) * vector
     inner: tuple[Dim, Dim] = (ld, 1) if operand.strides[2] == 1 else (1, ld)
     strides = (minimum(operand.strides[0], 1) * rows * ld, *inner)
@@ -24,27 +31,41 @@ def repacked(operand: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=256)
-def operand_tiles(op: Gemm, tile: tuple[int, int, int], repack: bool = True) -> tuple[OperandTile, OperandTile]:
-    """What a block holds of a and of b. With `repack`, an unaligned operand is read from its copy."""
-    a, b = (repacked(each) if repack and each.alignment < WIDEST_ACCESS else each for each in (op.a, op.b))
-    return OperandTile(a, 2, tile[0], tile[2]), OperandTile(b, 1, tile[1], tile[2])
+def operand_tiles(op: Gemm, tile: tuple[int, int, int], repack: bool = True) -> tuple[OperandTile, ...]:
+    """What a block holds of a, and of each half of b. With `repack`, an unaligned operand is read from its copy."""
+    a, b = (
+        repacked(each, halves) if repack and each.alignment < WIDEST_ACCESS else each for each, halves in _operands(op)
+    )
+    return OperandTile(a, 2, tile[0], tile[2]), *OperandTile(b, 1, tile[1], tile[2]).split(op.halves)
 
 
 def repack_launches(op: Gemm, target: Target, overlapped: bool = False) -> list[Launch]:
-    return [repack(each, target, overlapped) for each in (op.a, op.b) if each.alignment < WIDEST_ACCESS]
+    return [
+        repack(each, halves, target, overlapped) for each, halves in _operands(op) if each.alignment < WIDEST_ACCESS
+    ]
 
 
-def repack(operand: Tensor, target: Target, overlapped: bool = False) -> Launch:
+def _operands(op: Gemm) -> list[tuple[Tensor, int]]:
+    return [(op.a, 1), (op.b, op.halves)]
+
+
+def repack(operand: Tensor, halves: int, target: Target, overlapped: bool = False) -> Launch:
     b = Builder(f"gemm_repack_{operand.name}", target, THREADS)
-    source, copy = b.tensor(operand), b.tensor(repacked(operand))
-    (rows, length, _), size, count = storage(operand), operand.dtype.size, operand.shape[0]
+    source, copy = b.tensor(operand), b.tensor(repacked(operand, halves))
+    (rows, length, _), size, count = storage(copy.tensor), operand.dtype.size, operand.shape[0]
     batches, vector = minimum(count, maximum(minimum(operand.strides[0], 1) * count, 1)), WIDEST_ACCESS // size
-    batch, row, column = vector_position(b, batches, rows, length, vector)
+    batch, row, column = vector_position(b, batches, rows, length, vector, "padded_n")
 
     b.comment("Copy one vector, with zeros past the end of the row")
     indices = (batch, row, column) if operand.strides[2] == 1 else (batch, column, row)
-    first, left, element = source.pointer(*indices), b.size(length) - column, {1: u8, 2: b16, 4: b32}[size]
-    destination = copy.pointer(*indices)
+    if copy.tensor.shape == operand.shape:
+        first, left = source.pointer(*indices), b.size(length) - column
+    else:
+        half, padded = b.size(operand.shape[2] // 2, "half_n"), b.size(length, "padded_n") // 2
+        is_up = column >= padded
+        within = b.select(is_up, column - padded, column)
+        first, left = source.pointer(batch, row, b.select(is_up, within + half, within)), half - within
+    element, destination = {1: u8, 2: b16, 4: b32}[size], copy.pointer(*indices)
     await_earlier(b, overlapped)
     elements = [(first + index * size).load(element, left > index) for index in range(vector)]
     destination.store(*(_words(elements) if size == 1 else elements))

@@ -1,17 +1,18 @@
 """From results staged in shared memory to global memory, in the widest stores that the output allows."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 
 from ptxgen.builder import Builder, Pointer, Value
 from ptxgen.builder.memory import pack_words
 from ptxgen.dtypes import b16, b32, f32, s32
+from ptxgen.kernels.epilogue.fusion import Fusion, Loaded, loaded_ahead
+from ptxgen.kernels.epilogue.step import Place, Run
 from ptxgen.kernels.tiles.shared_tile import PERIOD, Cursor, SharedTile
 from ptxgen.kernels.tiles.thread_map import ThreadMap
-from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
 from ptxgen.ops.gemm.kernels.parts.output_rows import OutputRows
 from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
-from ptxgen.ops.gemm.op import N
 from ptxgen.plan import Tensor
 
 _UNROLLED = 16  # accesses of one thread; more than this go in a loop
@@ -21,13 +22,15 @@ _PICKED = 8  # the same for picked rows, each of which takes registers for its a
 class RowStores:
     """Made by `threads` threads, of which this is number `thread`.
 
-    With `late`, sums are staged and the fusion is applied here, where the old output can be read in whole rows too.
+    With `late`, f32 values are staged and those steps are applied here, where they can read whole rows too. If
+    the steps are gated, the staged up projection follows the staged gate.
     """
 
     def __init__(self, b: Builder, output: Tensor, late: Fusion | None, thread: Value, threads: int) -> None:
         self._b, self._output, self._late = b, b.tensor(output), late
         self._thread, self._threads = thread, threads
         self.staged_dtype = f32 if late else output.dtype
+        self._columns = output.shape[-1]
         self._vector = output.alignment // output.dtype.size
 
     def staging(self, rows: int, columns: int) -> SharedTile:
@@ -36,7 +39,7 @@ class RowStores:
         return SharedTile(rows, columns, size, 32 if size == 4 else 16, alternating=len(self._parts(self._vector)) > 1)
 
     def store(self, staging: SharedTile, start: Pointer, tile: Tile) -> None:
-        b, n, vector = self._b, self._b.size(N), self._vector
+        b, n, vector = self._b, self._b.size(self._columns, "out_columns"), self._vector
         # Scratch rows are padded to whole vectors.
         if vector == 1 or self._output.tensor.role == "scratch":
             self._store_vectors(staging, start, tile, vector, _UNROLLED)
@@ -52,12 +55,15 @@ class RowStores:
         threads = ThreadMap.widest(staging.rows, staging.columns, vector, self._threads)
         row, column = threads.position(self._thread)
         first_column = tile.column + column
-        rows = OutputRows(b, output, tile, tile.row + row, first_column)
+        rows = OutputRows(b, output.tensor, self._late, tile, tile.row + row, first_column)
         rows_left = rows.left.min(staging.rows - row.to(s32))
-        in_columns = {across: first_column + across < b.size(N) for across in threads.column_offsets}
+        in_columns = {
+            across: first_column + across < b.size(self._columns, "out_columns") for across in threads.column_offsets
+        }
         late = self._late
         columns = [across + index for across in threads.column_offsets for index in range(vector)]
-        biases = late.biases(first_column, columns) if late else {}
+        inputs = late.prefetch(Place(tile.batch, first_column, columns)) if late else {}
+        halves = range(0, (late.spans if late else 1) * staging.size, staging.size)
 
         downs = self._row_group(threads, min(unrolled, _PICKED) if tile.gather else unrolled)
         loads = list(
@@ -68,18 +74,22 @@ class RowStores:
         with self._group_tops(threads, downs) as top:
             cursor = own.shifted(top * staging.panel_width) if own else Cursor(staging, start, row + top, column, loads)
             left = rows_left - (top.to(s32) if isinstance(top, Value) else top)
-            for down, target in rows.pointers(downs, top).items():
-                in_rows = left > down
-                for across in threads.column_offsets:
-                    inside, destination = in_rows & in_columns[across], target + across * output.dtype.size
-                    sources = [cursor[down, across + part] for part in self._parts(vector)]
-                    values = self._load_staged(
-                        sources, vector, inside if staging.rows % threads.rows_per_pass else None
-                    )
-                    if late:
-                        results = late.apply_all(values, biases, across, late.previous(destination, vector, inside))
-                        values = pack_words(results, output.dtype)
-                    destination.store(*values, when=inside)
+
+            def load() -> Iterator[tuple[Run, list[list[Value]], Loaded]]:
+                for down, pointers in rows.pointers(downs, top).items():
+                    in_rows = left > down
+                    for across in threads.column_offsets:
+                        run = Run(pointers, across, vector, in_rows & in_columns[across])
+                        sources = [cursor[down, across + part] for part in self._parts(vector)]
+                        when = run.inside if staging.rows % threads.rows_per_pass else None
+                        staged = [self._load_staged([each + half for each in sources], vector, when) for half in halves]
+                        yield run, staged, late.load(run) if late else {}
+
+            for run, staged, loaded in loaded_ahead(late, load()):
+                values = (
+                    pack_words(late.apply(staged, inputs, (0, run.across), loaded), output.dtype) if late else staged[0]
+                )
+                run.pointer(output.tensor.name)[0].store(*values, when=run.inside)
 
     def _row_group(self, threads: ThreadMap, unrolled: int) -> range:
         """The passes that are unrolled together, as their rows' offsets."""
@@ -94,7 +104,7 @@ class RowStores:
         return self._b.range(0, threads.rows, group.stop, name="store_rows")
 
     def _parts(self, vector: int) -> range:
-        """Eight sums for a 16-bit output take two loads."""
+        """Eight f32 values for a 16-bit output take two loads."""
         return range(0, vector, 16 // self.staged_dtype.size)
 
     def _load_staged(self, sources: list[Pointer], vector: int, when: Value | None) -> list[Value]:

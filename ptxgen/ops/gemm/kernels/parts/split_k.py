@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 from ptxgen.builder import Builder, Value
 from ptxgen.builder.memory import pack_words
 from ptxgen.dtypes import f32, u64
+from ptxgen.kernels.epilogue.fusion import Fusion
+from ptxgen.kernels.epilogue.step import Place, Run
 from ptxgen.ops.gemm.kernels.parts.elementwise import THREADS, await_earlier, vector_grid, vector_position
-from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
 from ptxgen.ops.gemm.kernels.parts.scheduler import Raster, SplitK
-from ptxgen.ops.gemm.op import BATCH, Gemm, M, N
+from ptxgen.ops.gemm.op import BATCH, Gemm, M
 from ptxgen.plan import Launch, Plan, Tensor
 from ptxgen.ptx.targets import Target
 
@@ -32,19 +34,25 @@ def split_or_whole(
 ) -> Plan:
     if splits == 1:
         return Plan(*before, gemm(Raster(op, tile, band), op.matrices[2], op), requirements=op.requirements)
-    parts = gemm(SplitK(op, tile, band, splits), partial_sums(splits), None)  # the epilogue needs the finished sum
+    parts = gemm(SplitK(op, tile, band, splits), partial_sums(op, splits), None)  # the epilogue needs the finished sum
     return Plan(*before, parts, reduce_splits(op, splits, target), requirements=op.requirements)
 
 
-def partial_sums(splits: int) -> Tensor:
-    return Tensor.scratch("partials", f32, (splits, BATCH, M, N))
+def partial_sums(op: Gemm, splits: int) -> Tensor:
+    """A gated GEMM's splits each have a layer for the gate, and then one for the up projection."""
+    return Tensor.scratch("partials", f32, (splits * op.halves, BATCH, M, op.out_columns))
+
+
+def writes_no_gated_product(op: Gemm, config: Any) -> bool:
+    """A gated GEMM's partial sums are twice as wide as its output, so it takes scratch only if that is asked for."""
+    return op.halves == 1 or config.splits == 1
 
 
 def reduce_splits(op: Gemm, splits: int, target: Target, overlapped: bool = False) -> Launch:
     """Add the splits' sums in a fixed order, so that the result repeats, then apply the epilogue."""
     b = Builder("gemm_reduce_splits", target, THREADS, _RESIDENT)
-    partials, output, fusion = b.tensor(partial_sums(splits)), b.tensor(op.c), Fusion(b, op)
-    batch, row, column = vector_position(b, BATCH, M, N, _VECTOR)
+    partials, output, fusion = b.tensor(partial_sums(op, splits)), b.tensor(op.c), Fusion.of(b, op.epilogue, op.product)
+    batch, row, column = vector_position(b, BATCH, M, op.out_columns, _VECTOR, "out_columns")
 
     # The host multiplies the strides out. ptxas would put that work after the wait.
     layer, pitch = (b.size(partials.tensor.strides[axis] * f32.size, name, u64) for axis, name in _PITCHES)
@@ -52,22 +60,22 @@ def reduce_splits(op: Gemm, splits: int, target: Target, overlapped: bool = Fals
     await_earlier(b, overlapped)
 
     b.comment("Load the biases and the partial sums, and then add")
-    biases, parts = fusion.biases(column, range(_VECTOR)), []
-    for _ in range(splits):
+    inputs, parts = fusion.prefetch(Place(batch, column, range(_VECTOR))), []
+    for _ in range(splits * op.halves):
         parts.append(source.load_vector(f32, _VECTOR))
         source += layer
-    totals = [reduce(Value.__add__, each) for each in zip(*parts, strict=True)]
+    halves = [parts[half :: op.halves] for half in range(op.halves)]
+    totals = [[reduce(Value.__add__, each) for each in zip(*half, strict=True)] for half in halves]
 
     b.comment("Epilogue")
-    first = output.pointer(batch, row, column)
-    columns_left = b.size(N) - column
+    firsts = {each: b.tensor(each).pointer(batch, row, column) for each in (output.tensor, *fusion.matrices)}
+    columns_left = b.size(op.out_columns, "out_columns") - column
 
     def store(vector: int) -> None:
         for across in range(0, _VECTOR, vector):
-            inside, destination = columns_left > across, first + across * op.out_dtype.size
-            previous = fusion.previous(destination, vector, inside)
-            results = fusion.apply_all(totals[across : across + vector], biases, across, previous)
-            destination.store(*pack_words(results, op.out_dtype), when=inside)
+            run = Run(firsts, across, vector, columns_left > across)
+            results = fusion.apply([half[across:][:vector] for half in totals], inputs, (0, across), fusion.load(run))
+            run.pointer(op.c.name)[0].store(*pack_words(results, op.out_dtype), when=run.inside)
 
     widest = min(_VECTOR, op.alignment.c // op.out_dtype.size)
     if widest == 1:
@@ -77,4 +85,4 @@ def reduce_splits(op: Gemm, splits: int, target: Target, overlapped: bool = Fals
             store(widest)
         with b.else_():
             store(1)
-    return b.launch(vector_grid(BATCH, M, N, _VECTOR))
+    return b.launch(vector_grid(BATCH, M, op.out_columns, _VECTOR))

@@ -6,7 +6,7 @@ from ptxgen.builder import warp
 from ptxgen.kernels import cost
 from ptxgen.opdef.gpus import Gpu
 from ptxgen.opdef.traits import KernelTraits
-from ptxgen.ops.gemm.kernels.parts.traffic import helpers, memory_traffic
+from ptxgen.ops.gemm.kernels.parts.traffic import epilogue_bytes, helpers, memory_traffic
 from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan import ceil_div
 
@@ -32,7 +32,7 @@ def seconds(op: Gemm, traits: KernelTraits, step: Step, resident: int, shape: Ge
     alone = max(alone, cost.MEMORY_LATENCY / step.ahead) if step.ahead else alone + cost.MEMORY_LATENCY
 
     steps = ceil_div(shape.k, depth * traits.splits)
-    stored = height * width * (4 if traits.splits > 1 else op.out_dtype.size)
+    stored = height * width * (4 if traits.splits > 1 else epilogue_bytes(op, op.out_dtype.size))
     ends = stored / cost.STORE_RATE + (8 * rows * columns / warp.SIZE + 100 * warps) / cost.SCHEDULERS
     busy, alone = steps * busy + ends, steps * alone + ends + 2 * cost.MEMORY_LATENCY
     return in_waves(op, traits, busy, alone, max(1, resident), shape, gpu)

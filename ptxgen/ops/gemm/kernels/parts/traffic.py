@@ -20,6 +20,11 @@ def memory_traffic(op: Gemm, shape: GemmShape, gpu: Gpu, tile: tuple[int, int, i
     return op.bytes_moved(shape) + shape.batch * (a * (a_reads - 1) + b * (b_reads - 1))
 
 
+def epilogue_bytes(op: Gemm, stored: float) -> float:
+    """For each accumulator, if storing an element of the output is worth `stored` bytes."""
+    return (stored + op.bytes_read_per_output) / op.halves
+
+
 def helpers(op: Gemm, shape: GemmShape, gpu: Gpu, partials: int, repack: bool, launch: float) -> float:
     """The launches before and after the GEMM: each writes something and reads it back."""
     moved = [8 * partials * shape.batch * shape.m * shape.n] if partials > 1 else []

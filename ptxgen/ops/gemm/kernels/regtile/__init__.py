@@ -2,6 +2,7 @@
 
 from ptxgen.opdef.family import Family
 from ptxgen.ops.gemm.kernels.parts.signature import check_scalar_op, with_strides
+from ptxgen.ops.gemm.kernels.parts.split_k import writes_no_gated_product
 from ptxgen.ops.gemm.kernels.regtile.config import RegtileConfig
 from ptxgen.ops.gemm.kernels.regtile.cost import estimate, traits
 from ptxgen.ops.gemm.kernels.regtile.kernel import plan
@@ -18,6 +19,7 @@ REGTILE = Family(
     traits=traits,
     check_op=check_scalar_op,
     adopt=with_strides,
+    may_be_default=writes_no_gated_product,
     tier=2,
 )
 

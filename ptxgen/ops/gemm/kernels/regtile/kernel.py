@@ -3,8 +3,9 @@
 from functools import partial
 
 from ptxgen.builder import Builder
+from ptxgen.kernels.epilogue.step import Place
 from ptxgen.ops.gemm.kernels.parts.direct_epilogue import DirectEpilogue
-from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
+from ptxgen.ops.gemm.kernels.parts.output_rows import in_output
 from ptxgen.ops.gemm.kernels.parts.scheduler import Scheduler
 from ptxgen.ops.gemm.kernels.parts.signature import declare
 from ptxgen.ops.gemm.kernels.parts.split_k import split_or_whole
@@ -29,12 +30,14 @@ def regtile_gemm(
     operands = operand_tiles(op, config.tile)
     if not op.gathers_rows:
         declare(b, [*(operand.tensor for operand in operands), output])
-    epilogue = DirectEpilogue(b, output, fused)
+    epilogue = DirectEpilogue(b, output, fused, op.halves)
 
     with scheduler.tiles(b) as tile:
-        sums = RegtileMainloop(b, operands, config, tile).multiply()
-        biases = {} if fused is None else Fusion(b, fused).biases(tile.column + sums.column, sums.column_offsets)
-        epilogue.store(sums, tile, biases)
+        tile, fusion = in_output(op, tile), epilogue.fusion
+        fragment = RegtileMainloop(b, operands, config, tile).multiply()
+        offsets = fragment.split(op.halves)[0].column_offsets
+        inputs = fusion.prefetch(Place(tile.batch, tile.column + fragment.column, offsets)) if fusion else {}
+        epilogue.store(fragment, tile, inputs)
     return b.launch(scheduler.grid)
 
 

@@ -54,20 +54,27 @@ class RegtileMainloop:
         index, lane = b.thread.x // warp.SIZE, b.thread.x % warp.SIZE
         # Half a warp is 8 rows by 2 columns, so that it reads at most one row of banks of either operand.
         lane_row, lane_column = lane // 2 % LANES[0], lane // 16 * 2 + lane % 2
-        top, left = index % config.warps[0] * config.warp_tile[0], index // config.warps[0] * config.warp_tile[1]
-        (lhs, rhs), (rows, columns), starts = operands, config.thread_tile, self._pipeline.starts
+        (lhs, *rhs), (rows, columns), starts = operands, config.thread_tile, self._pipeline.starts
+        top = index % config.warps[0] * config.warp_tile[0]
+        left = index // config.warps[0] * (config.warp_tile[1] // len(rhs))
         self._lhs = _Factors(lhs, starts[0], top, lane_row, LANES[0], rows, 1 if lhs.k_major else VECTOR)
-        self._rhs = _Factors(rhs, starts[1], left, lane_column, LANES[1], columns, VECTOR)
-        self._sums = {place: b.var(f32, 0.0) for place in product(self._lhs.offsets, self._rhs.offsets)}
+        # A gated GEMM has two tiles of b, and a thread takes the same columns of each.
+        self._rhs = [
+            _Factors(each, start, left, lane_column, LANES[1], columns // len(rhs), VECTOR)
+            for each, start in zip(rhs, starts[1:], strict=True)
+        ]
+        self._width = rhs[0].extent
+        self._columns = [half * self._width + across for half, each in enumerate(self._rhs) for across in each.offsets]
+        self._sums = {place: b.var(f32, 0.0) for place in product(self._lhs.offsets, self._columns)}
 
     def multiply(self) -> Fragment:
         self._pipeline.run(lambda stage: self._add_products(stage, 0, self._config.tile[2]), self._add_in_a_loop)
         runs = {
             (down, across): tuple[Value, ...](self._sums[down, across + index] for index in range(VECTOR))
-            for down, across in product(self._lhs.offsets, self._rhs.offsets[::VECTOR])
+            for down, across in product(self._lhs.offsets, self._columns[::VECTOR])
         }
         rows, columns, _ = self._config.tile
-        return Fragment(rows, columns, rows, self._lhs.own, self._rhs.own, runs)
+        return Fragment(rows, columns, rows, self._lhs.own, self._rhs[0].own, runs)
 
     def _add_in_a_loop(self, stage: Value) -> None:
         """The last steps are too few to earn a second copy of a whole step's code."""
@@ -75,9 +82,9 @@ class RegtileMainloop:
             self._add_products(stage, k, VECTOR)
 
     def _add_products(self, stage: Value, first_k: Value | int, depth: int) -> None:
-        of_a, of_b = self._lhs.reader(stage, first_k), self._rhs.reader(stage, first_k)
-        downs, acrosses = self._lhs.offsets, self._rhs.offsets
+        of_a, of_b = self._lhs.reader(stage, first_k), [each.reader(stage, first_k) for each in self._rhs]
+        downs, acrosses = self._lhs.offsets, self._columns
         for k, (index, down) in product(range(depth), enumerate(downs)):
             for across in reversed(acrosses) if index % 2 else acrosses:  # each shares a factor with the last
-                total = self._sums[down, across]
-                self._b.emit("fma.rn.f32", total, of_a(down, k), of_b(across, k), total)
+                total, (half, within) = self._sums[down, across], divmod(across, self._width)
+                self._b.emit("fma.rn.f32", total, of_a(down, k), of_b[half](within, k), total)

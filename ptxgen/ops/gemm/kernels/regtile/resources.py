@@ -37,8 +37,8 @@ class RegtileOperand(OperandTile):
 
 
 @lru_cache(maxsize=256)
-def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[RegtileOperand, RegtileOperand]:
-    return RegtileOperand(op.a, 2, tile[0], tile[2]), RegtileOperand(op.b, 1, tile[1], tile[2])
+def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[RegtileOperand, ...]:
+    return RegtileOperand(op.a, 2, tile[0], tile[2]), *RegtileOperand(op.b, 1, tile[1], tile[2]).split(op.halves)
 
 
 @lru_cache(maxsize=1024)
@@ -64,7 +64,7 @@ def check(op: Gemm, config: RegtileConfig, target: Target) -> None:
     check_scalar_op(op, target)
     check_ranges(config)
     check_stages(config.stages)
-    config.check_shape(UNITS)
+    config.check_shape(UNITS, op.halves)
     if config.tile[2] not in depths(op):
         rule = f"for {op.a_dtype} the k of a regtile tile is one of {', '.join(map(str, depths(op)))}"
         raise ConfigError(f"{rule}, not {config.tile[2]}", "kernel.tile")

@@ -22,7 +22,7 @@ def space(op: Gemm, target: Target, axes: Axes) -> Iterator[RegtileConfig]:
     for tile in tiles:
         rows, columns, depth = tile
         grids = RegtileConfig(tile).usual_grids(
-            UNITS, axes, lambda config: needs(op, config, target), smallest=tile == tiles[0]
+            (UNITS[0], UNITS[1] * op.halves), axes, lambda config: needs(op, config, target), smallest=tile == tiles[0]
         )
         if "tile" not in axes:
             grids = [grid for grid in grids if rows * columns * depth <= _LONGEST_STEP * grid[0] * grid[1] * warp.SIZE]

@@ -14,6 +14,7 @@ from ptxgen.opdef.family import Axes, Family, option
 from ptxgen.opdef.gpus import Gpu
 from ptxgen.opdef.traits import KernelTraits
 from ptxgen.ops.gemm.kernels.parts.direct_epilogue import DirectEpilogue
+from ptxgen.ops.gemm.kernels.parts.output_rows import in_output
 from ptxgen.ops.gemm.kernels.parts.scheduler import Raster
 from ptxgen.ops.gemm.kernels.parts.signature import by_element, check_scalar_op, declare
 from ptxgen.ops.gemm.kernels.parts.step_cost import Step, seconds
@@ -67,23 +68,31 @@ def plan(op: Gemm, config: TiledConfig, target: Target, unrolled: bool) -> Plan:
     side = config.tile
     b = Builder("batched_gemm_tiled" + "_unrolled" * unrolled, target, side * side)
     a_view, b_view, output = declare(b, op.matrices)
-    scheduler, epilogue = Raster(op, (side, side, side), _BAND), DirectEpilogue(b, output.tensor, op)
+    scheduler, epilogue = (
+        Raster(op, (side, side * op.halves, side), _BAND),
+        DirectEpilogue(b, output.tensor, op, op.halves),
+    )
 
     with scheduler.tiles(b) as tile:
         b.comment("Addresses in global and shared memory")
+        tile = in_output(op, tile)
         lhs = _Operand(b, a_view, 2, side, tile.batch, tile.row)
-        rhs = _Operand(b, b_view, 1, side, tile.batch, tile.column)
-        total, k_left = b.var(f32, 0.0), b.var(s32, tile.k_length)
+        rhs = [_Operand(b, b_view, 1, side, tile.batch, tile.column)]
+        if op.halves > 1:
+            rhs.append(_Operand(b, b_view, 1, side, tile.batch, tile.column + b.size(op.out_columns, "out_columns")))
+        operands, totals, k_left = [lhs, *rhs], [b.var(f32, 0.0) for _ in rhs], b.var(s32, tile.k_length)
 
         def add_product(k: Value | int) -> None:
-            total.set(b.fma(lhs.factor(k), rhs.factor(k), total))
+            factor = lhs.factor(k)
+            for total, half in zip(totals, rhs, strict=True):
+                total.set(b.fma(factor, half.factor(k), total))
 
         b.comment("Main loop: threads past an edge load zeros, and meet every barrier")
         with b.while_(lambda: k_left > 0, "main_loop"):
-            left, right = lhs.fetch(k_left), rhs.fetch(k_left)
+            elements = [each.fetch(k_left) for each in operands]
             b.barrier()
-            lhs.put(left)
-            rhs.put(right)
+            for operand, element in zip(operands, elements, strict=True):
+                operand.put(element)
             b.barrier()
             if unrolled:
                 for index in range(side):
@@ -93,8 +102,8 @@ def plan(op: Gemm, config: TiledConfig, target: Target, unrolled: bool) -> Plan:
                     add_product(k)
             k_left.set(k_left - side)
 
-        sums = Fragment(side, side, side, b.thread.x // side, b.thread.x % side, {(0, 0): (total,)})
-        epilogue.store(sums, tile, epilogue.load_biases(sums, tile))
+        fragment = Fragment.single(side, side, b.thread.x // side, b.thread.x % side, totals)
+        epilogue.store(fragment, tile, epilogue.prefetch(fragment, tile))
     return Plan(b.launch(scheduler.grid), requirements=op.requirements)
 
 
@@ -112,7 +121,12 @@ def space(op: Gemm, target: Target, axes: Axes) -> Iterator[TiledConfig]:
 def traits(op: Gemm, config: TiledConfig, unrolled: bool) -> KernelTraits:
     side = config.tile
     return KernelTraits(
-        (side, side, side), side * side, 1, _BAND, cycle=3, instructions=side * (3 if unrolled else 8) + 20
+        (side, side * op.halves, side),
+        side * side,
+        1,
+        _BAND,
+        cycle=3,
+        instructions=side * (2 * op.halves + (1 if unrolled else 6)) + 20,
     )
 
 
@@ -120,9 +134,11 @@ def estimate(
     op: Gemm, config: TiledConfig, target: Target, shape: GemmShape, gpu: Gpu, registers: int | None, unrolled: bool
 ) -> float:
     cut, side = traits(op, config, unrolled), config.tile
-    loads = ceil_div(cut.threads, warp.SIZE) * (2 * side + 4)
-    step = Step(2 * side**3 / gpu.fma_rate, loads, stalls=2 * BARRIER + SHARED_LATENCY * (2 if unrolled else side))
-    resident = blocks_per_sm(target, cut.threads, registers or _REGISTERS, 2 * cut.threads * f32.size)
+    loads = ceil_div(cut.threads, warp.SIZE) * (1 + op.halves) * (side + 2)
+    step = Step(
+        2 * op.halves * side**3 / gpu.fma_rate, loads, stalls=2 * BARRIER + SHARED_LATENCY * (2 if unrolled else side)
+    )
+    resident = blocks_per_sm(target, cut.threads, registers or _REGISTERS, (1 + op.halves) * cut.threads * f32.size)
     return seconds(op, cut, step, resident, shape, gpu)
 
 

@@ -85,9 +85,7 @@ def _step_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmSha
 
 def _finishing_clocks(op: Gemm, config: WgmmaConfig) -> float:
     """From the last MMA to the results in registers."""
-    epilogue = op.epilogue
-    each = 1 + 2 * (epilogue.bias is not None) + 2 * (epilogue.scales is not None)
-    each += 16 * (epilogue.activation in ("gelu", "silu"))
+    each = 1 + sum(step.cost for step in op.epilogue.declared)
     return DRAIN + config.tile[0] * config.tile[1] / config.owners * each / _LANES
 
 

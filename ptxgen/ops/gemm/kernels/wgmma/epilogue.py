@@ -1,6 +1,6 @@
 """From a warpgroup's sums to global memory, through shared memory a panel at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -8,19 +8,20 @@ from typing import NamedTuple
 from ptxgen.builder import Builder, Pointer, Value, Var, tma, warp, warpgroup
 from ptxgen.builder.memory import pack_words
 from ptxgen.dtypes import b32, pred, s32, u32
+from ptxgen.kernels.epilogue.fusion import Fusion, Inputs
+from ptxgen.kernels.epilogue.step import Place
 from ptxgen.kernels.tiles.fragment import Fragment
 from ptxgen.kernels.tiles.shared_tile import Offset, SharedTile
 from ptxgen.kernels.tiles.tma_copy import batch_boxes
 from ptxgen.ops.gemm.kernels.parts.direct_epilogue import DirectEpilogue
-from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
+from ptxgen.ops.gemm.kernels.parts.output_rows import in_output
 from ptxgen.ops.gemm.kernels.parts.row_stores import RowStores
-from ptxgen.ops.gemm.kernels.parts.scales import Scales
 from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
 from ptxgen.ops.gemm.kernels.parts.split_k import partial_sums
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.panels import PanelWriter, Results
 from ptxgen.ops.gemm.kernels.wgmma.staging import Panel, Staging
-from ptxgen.ops.gemm.op import BATCH, Gemm, M, N
+from ptxgen.ops.gemm.op import BATCH, Gemm, M
 from ptxgen.plan import Dim, minimum
 from ptxgen.plan.tensor import WIDEST_ACCESS
 
@@ -29,16 +30,17 @@ _NOWHERE = 2**32 - 1
 _FIRST_BARRIER = 1
 
 
-def _cut_at(whole: Dim) -> Dim:
+def _cut_at(whole: Dim, columns: Dim) -> Dim:
     """The first column that TMA leaves out, or one that no tile reaches."""
-    return whole + (1 - minimum(N - whole, 1)) * (_NOWHERE - whole)
+    return whole + (1 - minimum(columns - whole, 1)) * (_NOWHERE - whole)
 
 
-class Inputs(NamedTuple):
+class TileInputs(NamedTuple):
     """What `prefetch` has begun to load for one tile."""
 
-    scales: Scales
-    biases: Mapping[int, Value]
+    scaling: Fusion  # the steps that are applied to the accumulators, even of a split
+    scales: Inputs
+    others: Inputs
 
 
 class Epilogue:
@@ -54,12 +56,16 @@ class Epilogue:
         """
         return self._stores.deferred_stores(like) if isinstance(self._stores, PostponedEpilogue) else []
 
-    def prefetch(self, fragment: Fragment, tile: Tile) -> Inputs:
+    def prefetch(self, fragment: Fragment, tile: Tile) -> TileInputs:
         """Start the loads of the tile's vectors. Only the coordinates of `fragment` are used."""
-        return Inputs(Scales(self._b, self._op, fragment, tile), self._stores.load_biases(fragment, tile))
+        op, tile = self._op, in_output(self._op, tile)
+        scaling = Fusion.of(self._b, op.epilogue, op.product, on_accumulators=True)
+        place = Place(tile.batch, tile.column, row=tile.row, fragment=fragment.split(op.halves)[0])
+        return TileInputs(scaling, scaling.prefetch(place), self._stores.prefetch(fragment, tile))
 
-    def store(self, fragment: Fragment, tile: Tile, inputs: Inputs) -> None:
-        self._stores.store(inputs.scales.apply(fragment), tile, inputs.biases)
+    def store(self, fragment: Fragment, tile: Tile, inputs: TileInputs) -> None:
+        scaled = inputs.scaling.apply_to_accumulators(fragment, inputs.scales)
+        self._stores.store(scaled, in_output(self._op, tile), inputs.others)
 
     def finish(self) -> None:
         """After the last tile: store what was deferred, and wait for the stores that read shared memory."""
@@ -80,9 +86,9 @@ def epilogue_of(
     It takes named barrier `1 + consumer`.
     """
     if config.has_partials:  # bias and activation need the finished sum
-        return Epilogue(b, op, DirectEpilogue(b, partial_sums(config.splits), fused=None))
+        return Epilogue(b, op, DirectEpilogue(b, partial_sums(op, config.splits), None, op.halves))
     if staging is None or slots is None:
-        return Epilogue(b, op, DirectEpilogue(b, op.c, fused=op))
+        return Epilogue(b, op, DirectEpilogue(b, op.c, op, op.halves))
     kind = PostponedEpilogue if staging.postponed else PanelEpilogue
     return Epilogue(b, op, kind(b, op, staging, slots + consumer * staging.size, consumer + _FIRST_BARRIER, leader))
 
@@ -97,9 +103,8 @@ class PanelEpilogue:
     def __init__(self, b: Builder, op: Gemm, staging: Staging, start: Pointer, barrier: Value, leader: Value) -> None:
         self._b, self._op, self._staging, self._start = b, op, staging, start
         self._barrier, self._leader, self._thread = barrier, leader, b.thread.x % warpgroup.SIZE
-        fusion = Fusion(b, op)
-        self._early = None if fusion.reads_output else fusion
-        self._rows = RowStores(b, op.c, None if self._early else fusion, self._thread, warpgroup.SIZE)
+        self._early, late = Fusion.of(b, op.epilogue, op.product).around_staging()
+        self._rows = RowStores(b, op.c, late, self._thread, warpgroup.SIZE)
         widths = dict.fromkeys(panel.width for panel in staging.panels)
         # A group of stores ends with each panel whose slot is used again, and with the last.
         self._ends = [*range(len(staging.panels) - staging.slots), len(staging.panels) - 1]
@@ -107,7 +112,7 @@ class PanelEpilogue:
         self._writers = {width: PanelWriter(b, layout(_ROWS, width), start) for width in widths}
         # TMA writes whole pieces of 16 bytes, so its rows end at the last whole one.
         size = op.out_dtype.size
-        self._whole = N - N % (WIDEST_ACCESS // size)
+        self._whole = op.out_columns - op.out_columns % (WIDEST_ACCESS // size)
         self._maps = {
             width: batch_boxes(b, f"c_map{width}", op.c, (BATCH, M, self._whole), _ROWS, width * size)
             for width in (widths if staging.by_tma else ())
@@ -117,22 +122,25 @@ class PanelEpilogue:
                 for tensor_map in self._maps.values():
                     tma.prefetch(tensor_map)
 
-    def load_biases(self, sums: Fragment, tile: Tile) -> Mapping[int, Value]:
-        return self._early.fragment_biases(sums, tile.column) if self._early else {}
+    def prefetch(self, sums: Fragment, tile: Tile) -> Inputs:
+        place = Place(tile.batch, tile.column, fragment=sums.split(self._op.halves)[0])
+        return self._early.prefetch(place) if self._early else {}
 
-    def store(self, sums: Fragment, tile: Tile, biases: Mapping[int, Value]) -> None:
+    def store(self, sums: Fragment, tile: Tile, inputs: Inputs) -> None:
         for index, panel in enumerate(self._staging.panels):
-            self._store_panel(index, self._results(sums, panel, biases), tile)
+            self._store_panel(index, self._results(sums, panel, inputs), tile)
 
     def finish(self) -> None:
         if self._staging.by_tma:
             tma.wait_until_read(self._b)  # the shared memory goes with the block
 
-    def _results(self, sums: Fragment, panel: Panel, biases: Mapping[int, Value]) -> Results:
+    def _results(self, sums: Fragment, panel: Panel, inputs: Inputs) -> Results:
         results: Results = {}
+        halves = sums.split(self._op.halves)
         for down, across in _offsets(panel):
-            run = sums.runs[panel.top + down, panel.left + across]
-            values = self._early.apply_all(run, biases, panel.left + across) if self._early else run
+            at = panel.top + down, panel.left + across
+            runs = [half.runs[at] for half in halves]
+            values = self._early.apply(runs, inputs, at) if self._early else runs[0]
             results[down, across] = pack_words(values, self._staging.dtype)
         return results
 
@@ -169,14 +177,17 @@ class PanelEpilogue:
             tma.store(self._maps[panel.columns], place, slot, when=corner.column < whole)
             if commit:
                 tma.commit_stores(b)
-        with b.if_(b.size(_cut_at(self._whole), "cut_column") - corner.column < panel.columns):
+        with b.if_(b.size(_cut_at(self._whole, self._op.out_columns), "cut_column") - corner.column < panel.columns):
             self._store_cut_columns(panel, slot, corner, whole)
 
     def _store_cut_columns(self, panel: SharedTile, slot: Pointer, corner: Tile, whole: Value) -> None:
         b, output, row = self._b, self._b.tensor(self._op.c), self._thread
         b.comment("The edge cuts a piece of 16 bytes: a thread to each row stores what is left of it")
         rows = (b.size(M).to(s32) - corner.row.to(s32)).min(_ROWS)
-        with b.range(whole, b.size(N), name="cut_columns") as column, b.if_(row.to(s32) < rows):
+        with (
+            b.range(whole, b.size(self._op.out_columns, "out_columns"), name="cut_columns") as column,
+            b.if_(row.to(s32) < rows),
+        ):
             output[corner.batch, corner.row + row, column] = (slot + panel.offset(row, column - corner.column)).load(
                 output.dtype
             )
@@ -196,10 +207,10 @@ class PostponedEpilogue(PanelEpilogue):
         self._words = [{offset: Var(b.code, b32) for offset in _offsets(panel)} for panel in staging.panels]
         self._holds, self._place = b.var(pred, 0), [Var(b.code, u32) for _ in range(4)]
 
-    def store(self, sums: Fragment, tile: Tile, biases: Mapping[int, Value]) -> None:
+    def store(self, sums: Fragment, tile: Tile, inputs: Inputs) -> None:
         self._b.comment("Epilogue: hold the results")
         for panel, words in zip(self._staging.panels, self._words, strict=True):
-            for offset, (word,) in self._results(sums, panel, biases).items():
+            for offset, (word,) in self._results(sums, panel, inputs).items():
                 words[offset].set(word)
         place = tile.batch, tile.row, tile.column, tile.gather.end if tile.gather else 0
         for held, value in zip(self._place, place, strict=True):

@@ -19,6 +19,8 @@ def check_op(op: Gemm, target: Target) -> None:
     if not target.has("wgmma"):
         what = "FP8" if a.bits == 8 else "the wgmma family"
         raise ConfigError(f"{what} needs the target sm_90a, not {target.name}", "target")
+    if op.halves > 1:
+        raise ConfigError(f"the wgmma family cannot do {op.epilogue.activation}", "epilogue.activation")
     if not warpgroup.can_multiply(a, a):
         hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (a == f32)
         raise ConfigError(f"the wgmma family takes f16, bf16, tf32, e4m3 or e5m2, not {a}{hint}", "dtypes.a")

@@ -42,16 +42,16 @@ class Staging:
 
 def staging_of(op: Gemm, config: WgmmaConfig, room: int) -> Staging | None:
     """As many slots as there are panels, or as fit in `room`."""
-    columns = config.sides[1] // config.owners
+    columns = config.sides[1] // config.owners // op.halves
     sums = config.blocks * columns // 2
     if config.swap or config.has_partials or sums <= _MOST_DIRECT_SUMS:
         return None
-    reads_output = op.epilogue.beta is not None
-    dtype = f32 if reads_output else op.out_dtype
+    reads_rows = op.epilogue.reads_rows
+    dtype = f32 if reads_rows else op.out_dtype
     panels = _panels(config.blocks, columns, _PANEL_BYTES // dtype.size)
     slot_size = warpgroup.MMA_M * panels[0].width * dtype.size
     slots = max(1, min(len(panels), room // slot_size))
-    by_tma = op.alignment.c == WIDEST_ACCESS and not (reads_output or op.gathers_rows)
+    by_tma = op.alignment.c == WIDEST_ACCESS and not (reads_rows or op.gathers_rows)
     cooperative = config.consumers_per_tile == 2 and not config.cluster_sum and not promotes(op)
     postponed = cooperative and dtype.size == 2 and sums in _POSTPONED_SUMS
     return Staging(dtype, panels, slots if by_tma else min(slots, 2), slot_size, by_tma, postponed)

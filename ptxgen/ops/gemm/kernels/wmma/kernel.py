@@ -1,14 +1,15 @@
-"""The `wmma` GEMM. Operands and sums pass through shared memory, where edges and alignment are no concern."""
+"""The `wmma` GEMM. Operands and results pass through shared memory, where edges and alignment are no concern."""
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Literal
 
 from ptxgen.builder import Builder, Pointer, Value, warp, wmma
 from ptxgen.dtypes import f16, f32
 from ptxgen.kernels.tiles.operand_copy import OperandTile
 from ptxgen.ops.gemm.kernels.parts.copy_pipeline import CopyPipeline
-from ptxgen.ops.gemm.kernels.parts.fusion import Fusion
+from ptxgen.ops.gemm.kernels.parts.output_rows import fusion_of, in_output, layers
 from ptxgen.ops.gemm.kernels.parts.row_stores import RowStores
 from ptxgen.ops.gemm.kernels.parts.scheduler import Raster
 from ptxgen.ops.gemm.kernels.parts.signature import declare
@@ -43,41 +44,45 @@ def wmma_gemm(
 ) -> Launch:
     name = f"batched_gemm_wmma_{'fp16' if op.a_dtype == f16 else 'bf16'}"
     b = Builder(name, target, config.threads, needs(op, config, target).promised_blocks(target))
-    operands, band = operand_tiles(op, config.tile), staging(config)
+    operands, band = operand_tiles(op, config.tile), staging(op, config)
     declare(b, [*(operand.tensor for operand in operands), output])
-    stores = RowStores(b, output, None if fused is None else Fusion(b, fused), b.thread.x, b.threads)
+    stores = RowStores(b, output, fusion_of(b, fused), b.thread.x, b.threads)
 
     with scheduler.tiles(b) as tile:
+        tile = in_output(op, tile)
         pipeline = CopyPipeline(b, operands, config.stages, tile)
 
         b.comment("Warps take turns down the tile, so that each has a matrix in every band of the epilogue")
         index = b.thread.x // warp.SIZE
-        row, column = index % config.warps[0] * wmma.SIDE, index // config.warps[0] * config.warp_tile[1]
-        lhs, rhs = (
-            _Matrices("a", operands[0], pipeline.starts[0], row),
-            _Matrices("b", operands[1], pipeline.starts[1], column),
-        )
-        tops, lefts = range(0, config.tile[0], band.rows), range(0, config.warp_tile[1], wmma.SIDE)
-        sums = {(top, left): [b.var(f32, 0.0) for _ in range(wmma.SUMS)] for top in tops for left in lefts}
+        tops, lefts = range(0, config.tile[0], band.rows), range(0, config.warp_tile[1] // op.halves, wmma.SIDE)
+        row, column = index % config.warps[0] * wmma.SIDE, index // config.warps[0] * lefts.stop
+        lhs = _Matrices("a", operands[0], pipeline.starts[0], row)
+        rhs = [
+            _Matrices("b", each, start, column) for each, start in zip(operands[1:], pipeline.starts[1:], strict=True)
+        ]
+        halves = range(op.halves)
+        accumulators = {place: [b.var(f32, 0.0) for _ in range(wmma.SUMS)] for place in product(tops, halves, lefts)}
 
         def multiply(stage: Value) -> None:
             for k in range(0, config.tile[2], wmma.SIDE):
-                of_a, of_b = lhs.load(stage, tops, k), rhs.load(stage, lefts, k)
-                for (top, left), matrix in sums.items():
-                    wmma.mma(matrix, of_a[top], of_b[left])
+                of_a, of_b = lhs.load(stage, tops, k), [each.load(stage, lefts, k) for each in rhs]
+                for (top, half, left), matrix in accumulators.items():
+                    wmma.mma(matrix, of_a[top], of_b[half][left])
 
         pipeline.run(multiply)
 
         b.release_shared()
-        start = b.shared(band.size)
+        start = b.shared(op.halves * band.size)
         own = start + band.offset(row, column)
         for top in tops:
             b.comment(f"Epilogue: rows {top} to {top + band.rows - 1} of the tile")
             b.barrier()
-            for left in lefts:
-                wmma.store(own + left * f32.size, band.panel_width // f32.size, sums[top, left])
+            for half, left in product(halves, lefts):
+                place = own + (half * band.size + left * f32.size)
+                wmma.store(place, band.panel_width // f32.size, accumulators[top, half, left])
             b.barrier()
-            stores.store(band, start, replace(tile, row=tile.row + top))
+            for half, layer in enumerate(layers(tile, 1 if fused else op.halves)):
+                stores.store(band, start + half * band.size, replace(layer, row=tile.row + top))
     return b.launch(scheduler.grid)
 
 

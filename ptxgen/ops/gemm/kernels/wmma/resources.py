@@ -43,21 +43,21 @@ class _Operand(OperandTile):
 
 
 @lru_cache(maxsize=256)
-def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[OperandTile, OperandTile]:
+def operand_tiles(op: Gemm, tile: tuple[int, int, int]) -> tuple[OperandTile, ...]:
     a, b, _ = op.matrices
-    return _Operand(a, 2, tile[0], tile[2]), _Operand(b, 1, tile[1], tile[2])
+    return _Operand(a, 2, tile[0], tile[2]), *_Operand(b, 1, tile[1], tile[2]).split(op.halves)
 
 
-def staging(config: WmmaConfig) -> PaddedTile:
-    """One matrix of sums from each warp's rows. Half a warp writes four rows of 32 bytes at a time."""
-    return PaddedTile(config.warps[0] * wmma.SIDE, config.tile[1], f32.size, gap=32)
+def staging(op: Gemm, config: WmmaConfig) -> PaddedTile:
+    """For each half of b, one matrix from each warp's rows. Half a warp writes four rows of 32 bytes at a time."""
+    return PaddedTile(config.warps[0] * wmma.SIDE, config.tile[1] // op.halves, f32.size, gap=32)
 
 
 def needs(op: Gemm, config: WmmaConfig, target: Target) -> Needs:
     tiles, (rows, columns) = operand_tiles(op, config.tile), config.warp_tile
     sums, matrices = rows * columns // warp.SIZE, (rows + columns) // 4
     registers = sums + 2 * matrices + copy_registers(tiles, config.threads, target) + 40
-    shared = max(pipeline_size(tiles, config.stages), staging(config).size)
+    shared = max(pipeline_size(tiles, config.stages), op.halves * staging(op, config).size)
     return Needs(config.threads, shared, sums + matrices + 16, registers)
 
 
@@ -70,7 +70,7 @@ def check(op: Gemm, config: WmmaConfig, target: Target) -> None:
     check_op(op, target)
     check_ranges(config)
     check_stages(config.stages)
-    config.check_shape(UNITS)
+    config.check_shape(UNITS, op.halves)
     if config.tile[2] % wmma.SIDE:
         raise ConfigError(f"the tile's k must be a multiple of {wmma.SIDE}, not {config.tile[2]}", "kernel.tile")
     needs(op, config, target).check(target)

@@ -18,7 +18,7 @@ def space(op: Gemm, target: Target, axes: Axes) -> Iterator[WmmaConfig]:
     tiles = axes.get("tile") or [(*sides, depth) for sides in _SIDES for depth in (32, 64)]
     for tile in tiles:
         grids = WmmaConfig(tile).usual_grids(
-            UNITS, axes, lambda config: needs(op, config, target), smallest=tile == tiles[0]
+            (UNITS[0], UNITS[1] * op.halves), axes, lambda config: needs(op, config, target), smallest=tile == tiles[0]
         )
         splits = axes.get("splits") or ((1, 4) if tile[0] * tile[1] <= _LARGEST_SPLIT_TILE else [1])
         for settings in product(grids, usual_stages(target, axes), splits, axes.get("band") or [WmmaConfig.band]):

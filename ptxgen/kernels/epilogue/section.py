@@ -1,0 +1,131 @@
+"""A spec's `epilogue` section, and the steps that it stands for."""
+
+import pkgutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+from ptxgen.dtypes import DType
+from ptxgen.errors import ConfigError
+from ptxgen.kernels.epilogue import steps as folder
+from ptxgen.kernels.epilogue.activation import Activation
+from ptxgen.kernels.epilogue.step import Product, ScalarStep, Step
+from ptxgen.opdef.keys import choice
+from ptxgen.plan import Symbol, Tensor
+
+T = TypeVar("T")
+
+
+def _found() -> Iterator[type[Step]]:
+    for file in pkgutil.iter_modules(folder.__path__, f"{folder.__name__}."):
+        defined = (each for each in vars(import_module(file.name)).values() if isinstance(each, type))
+        yield from (each for each in defined if issubclass(each, Step) and each.__module__ == file.name)
+
+
+ACTIVATIONS = {each.name: each for each in _found() if issubclass(each, Activation)}
+ACTIVATION_SYNONYMS = {synonym: name for name, each in ACTIVATIONS.items() for synonym in each.synonyms}
+KEYED_STEPS = {each.key: each for each in _found() if not issubclass(each, Activation)}
+
+
+def _with_every_key(cls: type[T]) -> type[T]:
+    """A step whose key the class does not name gets its field here."""
+    for key in KEYED_STEPS:
+        if key not in cls.__annotations__:
+            cls.__annotations__[key] = Any
+            setattr(cls, key, None)
+    return cls
+
+
+@dataclass(frozen=True)
+@_with_every_key
+class Epilogue:
+    """The setting of each step, or None. The fields' order is that of a kernel's parameters and of exported C's.
+
+    An `alpha` or `beta` that is not None is a run-time parameter, and this is the value to verify and tune with.
+    """
+
+    bias: DType | None = None
+    activation: str = "none"
+    alpha: float | None = None
+    beta: float | None = None
+    scales: str | None = None
+    residual: DType | None = None
+
+    @classmethod
+    def read(cls, written: Mapping[str, Any]) -> "Epilogue":
+        """From values that the schema has passed."""
+        return cls(**{key: KEYED_STEPS[key].read(v) if key in KEYED_STEPS else v for key, v in written.items()})
+
+    def written(self) -> dict[str, Any]:
+        given = {step.key: step.written() for step in self.declared} | {"activation": self.activation}
+        return {key: given[key] for key in vars(self) if key in given}
+
+    @property
+    def declared(self) -> tuple[Step, ...]:
+        """The steps in the order of the fields."""
+        return _declared(self)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps in the order in which they are applied."""
+        return sorted(self.declared, key=lambda step: step.order)
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.declared
+
+    @property
+    def halves(self) -> int:
+        """The columns of the product that make one of the output: 2 if the activation is gated."""
+        return ACTIVATIONS[self.activation].halves if self.activation in ACTIVATIONS else 1
+
+    @property
+    def reads_rows(self) -> bool:
+        return any(step.reads_rows for step in self.declared)
+
+    @property
+    def reads_output(self) -> bool:
+        return any(step.reads_output for step in self.declared)
+
+    @property
+    def scalars(self) -> dict[Symbol, float]:
+        return {symbol: value for step in self.declared for symbol, value in step.scalars.items()}
+
+    def tensors(self, product: Product) -> dict[Tensor, Step]:
+        return {tensor: step for step in self.declared for tensor in step.tensors(product)}
+
+    def for_edge_cases(self) -> "Epilogue":
+        values: dict[str, Any] = {step.key: step.edge_value for step in self.declared if isinstance(step, ScalarStep)}
+        return replace(self, **values)
+
+    def formula(self, product: str) -> str:
+        for step in self.steps:
+            product = step.formula(product)
+        return "; ".join([product, *(step.note for step in self.steps if step.note)])
+
+    def error_gain(self, peak: float) -> float:
+        gain = 1.0
+        for step in self.steps:
+            gain *= step.error_gain(peak)
+        return gain
+
+
+@lru_cache(maxsize=256)  # the cost model asks for each candidate
+def _declared(epilogue: Epilogue) -> tuple[Step, ...]:
+    kinds: dict[str, type[Step]] = dict(KEYED_STEPS)
+    if epilogue.activation in ACTIVATIONS:
+        kinds["activation"] = ACTIVATIONS[epilogue.activation]
+    elif epilogue.activation != "none":
+        message = f"the activation is one of none, {', '.join(ACTIVATIONS)}, not {epilogue.activation!r}"
+        raise ConfigError(message, "epilogue.activation")
+    return tuple(kinds[key](value) for key, value in vars(epilogue).items() if key in kinds and value is not None)
+
+
+def schemas() -> dict[str, Any]:
+    """Of each key of the section."""
+    gated = ", ".join(name for name, each in ACTIVATIONS.items() if each.halves > 1)
+    activation = choice(("none", *ACTIVATIONS), f"gelu is the tanh form. These are gated, and halve n: {gated}.")
+    known = {"activation": activation | {"x-caveat": "gelu is the tanh form"}}
+    return {key: KEYED_STEPS[key].schema if key in KEYED_STEPS else known[key] for key in vars(Epilogue())}

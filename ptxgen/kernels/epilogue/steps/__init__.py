@@ -1,0 +1,1 @@
+"""The steps of an epilogue. Each file here is found by itself, and defines one subclass of `Step`."""

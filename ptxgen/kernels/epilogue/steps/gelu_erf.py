@@ -1,0 +1,49 @@
+"""The exact GELU: x times the normal distribution function of x."""
+
+import math
+from typing import TYPE_CHECKING
+
+from ptxgen.builder import Builder, Value
+from ptxgen.dtypes import f32
+from ptxgen.kernels.epilogue.activation import LOG2_E, Pointwise
+
+if TYPE_CHECKING:
+    from ptxgen.plan.arrays import Array
+
+# For a >= 0, the tail beyond a is exp(-a^2 / 2) * t * polynomial(t), where t = 1 / (1 + _RATE * a). The coefficients,
+# highest first, are a minimax fit whose relative error is 1.6e-7 up to a = 14.5, where the tail underflows.
+_RATE = 0.309375
+_POLYNOMIAL = 0.0360078177, -0.143238846, 0.159146864, -0.0179301803, 0.111530428, 0.107216707, 0.123862612, 0.123404677
+
+
+class GeluErf(Pointwise):
+    name, cost = "gelu_erf", 24
+
+    @staticmethod
+    def forward(b: Builder, x: Value) -> Value:
+        return x * _distribution(b, x, _bell(b, x))
+
+    @staticmethod
+    def backward(b: Builder, x: Value, gradient: Value) -> Value:
+        bell = _bell(b, x)
+        return gradient * b.fma(x * bell, 1 / math.sqrt(2 * math.pi), _distribution(b, x, bell))
+
+    @classmethod
+    def in_numpy(cls, x: "Array") -> "Array":
+        import numpy as np
+
+        return np.asarray(0.5 * x * np.vectorize(math.erfc, otypes=[float])(x / -math.sqrt(2)))
+
+
+def _bell(b: Builder, x: Value) -> Value:
+    return b.compute(f32, "ex2.approx.ftz.f32", x * x * (-LOG2_E / 2))
+
+
+def _distribution(b: Builder, x: Value, bell: Value) -> Value:
+    """From the tail, so that a negative x loses no bits to `1 + erf`."""
+    t = b.compute(f32, "rcp.approx.ftz.f32", b.fma(b.compute(f32, "abs.f32", x), _RATE, 1.0))
+    polynomial = b.fma(t, *_POLYNOMIAL[:2])
+    for coefficient in _POLYNOMIAL[2:]:
+        polynomial = b.fma(polynomial, t, coefficient)
+    factor = polynomial * t
+    return b.select(x < 0.0, factor * bell, b.fma(-factor, bell, 1.0))

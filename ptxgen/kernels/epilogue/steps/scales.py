@@ -1,0 +1,73 @@
+"""The scales of FP8 operands: one number for each operand, or one for each row of a and column of b."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, reduce
+from typing import TYPE_CHECKING, ClassVar
+
+from ptxgen.builder import Builder, Value
+from ptxgen.dtypes import f32
+from ptxgen.kernels.epilogue.step import Place, Prefetched, Product, Step, Sum
+from ptxgen.opdef.keys import choice
+from ptxgen.plan import Tensor, minimum
+
+if TYPE_CHECKING:
+    from ptxgen.plan.arrays import Array
+
+_KINDS = ("tensor", "row")
+
+
+class Scales(Step):
+    key, order, cost, on_accumulators = "scales", 10, 2, True
+    schema: ClassVar = choice(_KINDS, "For FP8: one f32 for each operand, or for each row of a and column of b.")
+
+    def check(self, product: Product) -> None:
+        if self.setting not in _KINDS:
+            raise self.refusal(f"the scales are tensor or row, not {self.setting!r}")
+        if product.a.dtype.bits != 8:
+            raise self.refusal(f"scales are for FP8 operands, and a is {product.a.dtype}; use alpha")
+
+    def tensors(self, product: Product) -> tuple[Tensor, ...]:
+        """Those by row are [batch, m] and [batch, n], broadcast with their operand."""
+        if self.setting == "tensor":
+            return tuple(Tensor.dense(f"scale_{name}", f32, (1,)) for name in "ab")
+        return _by_row(product.a, 1), _by_row(product.b, 2)
+
+    def describe(self, tensor: Tensor) -> str:
+        if self.setting == "tensor":
+            return "one f32"
+        return f"f32 [batch, {tensor.shape[1]}], or [{tensor.shape[1]}] if stride_{tensor.name[-1]} is 0"
+
+    def formula(self, operand: str) -> str:
+        return f"scale_a * scale_b * {operand}"
+
+    def prefetch(self, b: Builder, product: Product, place: Place) -> Prefetched:
+        """Each element's factors. They are worked out when first wanted, so that nothing waits for the loads."""
+        of_a, of_b = map(b.tensor, self.tensors(product))
+        if self.setting == "tensor":
+            left, right = of_a[0], of_b[0]
+            both = cache(lambda: left * right)
+            return lambda down, across: [both()]
+        rows, columns = place.by_row(b, of_a, place.batch), place.by_column(b, of_b, place.batch)
+
+        def factors(down: int, across: int) -> Iterator[Value]:
+            yield rows[down]
+            yield columns[across]
+
+        return factors
+
+    def apply(self, b: Builder, x: Sum, operand: Iterable[Value]) -> Sum:
+        return Sum(reduce(Value.__mul__, operand, x.value(b)))
+
+    def reference(self, x: "Array", inputs: Mapping[str, "Array"]) -> "Array":
+        result: Array = x * inputs["scale_a"][..., :, None] * inputs["scale_b"][..., None, :]
+        return result
+
+    def test_input(self, uniform: "Array") -> "Array":
+        """A small scale would hide errors in the sum."""
+        return uniform * 0.2 + 0.75
+
+
+def _by_row(operand: Tensor, axis: int) -> Tensor:
+    batch, extent = operand.shape[0], operand.shape[axis]
+    strides = minimum(operand.strides[0], 1) * extent, 1
+    return Tensor(f"scale_{operand.name}", f32, (batch, extent), strides, "input", f32.size)
