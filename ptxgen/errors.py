@@ -7,9 +7,6 @@ from itertools import takewhile
 _MOST_LISTED = 40
 # Real names of other things: ReGLU is not GeGLU, and elsewhere `scale` is alpha and not FP8's `scales`.
 _NOT_SLIPS = ("reglu", "scale")
-    "reglu",
-    "scale",
-)  # elsewhere that is alpha, and not FP8's `scales`
 
 
 class PtxgenError(Exception):
