@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
-from ptxgen.dtypes import bf16, f16, f32, tf32
+from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.errors import LaunchError, PtxgenError
 from ptxgen.kernels.epilogue.section import ACTIVATIONS, Epilogue
 from ptxgen.ops.gemm.cases import in_place
@@ -32,8 +32,15 @@ KERNELS = {
     "mma": MMA | {"repack": False},
     "mma repacked": MMA | {"repack": True, "warps": (2, 1)},
     "mma split-K": MMA | {"splits": 3},
+    "wgmma": WGMMA,
+    "wgmma from registers": WGMMA | {"tile": (64, 48, 32)},
+    "wgmma multicast": WGMMA | {"cluster": (2, 2), "tile": (64, 64, 128)},
+    "wgmma swapped": WGMMA | {"tile": (16, 256, 32), "swap": True, "consumers": 2, "pingpong": False},
+    "wgmma split-K": WGMMA | {"splits": 2, "cluster_sum": False},
+    "wgmma cluster sum": WGMMA | {"splits": 2, "cluster_sum": True},
+    "wgmma swapped cluster sum": WGMMA | {"tile": (16, 128, 32), "swap": True, "splits": 2, "cluster_sum": True},
 }
-GROUPED_KERNELS = {"regtile": REGTILE, "mma": MMA}
+GROUPED_KERNELS = {"regtile": REGTILE, "mma": MMA, "wgmma": WGMMA, "wgmma swapped": KERNELS["wgmma swapped"]}
 GATED = Epilogue(f32, "swiglu", alpha=0.5, residual=f16)
 
 
@@ -106,6 +113,35 @@ def test_the_edge_cases(device, op, n):
     assert_right_on_edge_cases(device, candidate)
     purposes = [case.purpose for case in edge_cases(candidate, far=False)]
     assert ("the residual is the output" in purposes) == (op.epilogue.residual == op.out_dtype)
+
+
+@pytest.mark.parametrize(
+    ("op", "settings"),
+    [
+        (Gemm(epilogue=Epilogue(f16, "swiglu")), {"tile": (128, 256, 32), "consumers": 2, "pingpong": False}),
+        (Gemm(bf16, bf16, f32, "tn", Epilogue(activation="geglu")), {"consumers": 2, "pingpong": True}),
+        (Gemm(e4m3, e4m3, bf16, "nt", Epilogue(f32, "swiglu", scales="row")), {}),
+        (Gemm(e4m3, e4m3, f16, "nt", Epilogue(None, "geglu", scales="tensor")), {"splits": 2, "cluster_sum": False}),
+    ],
+    ids=["deferred stores", "ping-pong", "row scales", "scaled splits"],
+)
+def test_gated_tiles_one_after_another_on_hopper(device, op, settings):
+    """On one SM, with an output that TMA stores and whose edge cuts 16 bytes."""
+    shape = GemmShape(136, 2 * 139, 64, ldb=288, ldc=144)
+    assert_right(device, kernel_for(op, [shape], **WGMMA | settings), shape, sms=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "step"),
+    [
+        ({"tile": (64, 24, 32)}, 16),
+        ({"tile": (8, 64, 32), "swap": True}, 128),
+        ({"tile": (64, 32, 32), "splits": 4, "cluster_sum": True}, 64),
+    ],
+)
+def test_a_hopper_tile_that_would_part_a_gate_from_its_up_projection_is_refused(settings, step):
+    with pytest.raises(PtxgenError, match=f"for swiglu the tile's n is a multiple of {step} here"):
+        kernel_for(Gemm(epilogue=GATED), [], **WGMMA | settings)
 
 
 @each_of(GROUPED_KERNELS)

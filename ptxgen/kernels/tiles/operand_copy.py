@@ -26,12 +26,13 @@ class OperandTile:
     extent: int
     depth: int
     half: int | None = None  # of a gated GEMM's b: 0 if the tile's columns are the gate's, 1 if the up projection's
+    halves: int = 1  # 2 if it has both side by side, for one instruction to multiply
 
     def split(self, halves: int) -> tuple[Self, ...]:
         """The tile itself, or for a gated GEMM a tile of half the extent from each half of the columns."""
         if halves == 1:
             return (self,)
-        return tuple(replace(self, extent=self.extent // halves, half=half) for half in range(halves))
+        return tuple(replace(self, extent=self.extent // halves, half=half, halves=1) for half in range(halves))
 
     def outer_size(self, b: Builder) -> Value:
         """The rows of a or the columns of b, or those in a half of b."""
@@ -58,7 +59,7 @@ class OperandTile:
         if self.k_major:
             return SharedTile(self.extent, self.depth, size)
         # ldmatrix cannot transpose 32-bit elements, and ld.shared reads them four rows of 32 bytes at a time.
-        return SharedTile(self.depth, self.extent, size, unit=32 if size == 4 else 16)
+        return SharedTile(self.depth, self.extent, size, unit=32 if size == 4 else 16, parts=self.halves)
 
     def thread_map(self, threads: int) -> ThreadMap:
         # Each row that a thread touches costs an address, and the rest of a row is reached by constants. So the lanes

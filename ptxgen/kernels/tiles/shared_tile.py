@@ -33,6 +33,7 @@ class SharedTile:
     unit: int = 16
     # For lanes that each read a 32-byte unit in two loads: the halves trade places in every other bank row and panel.
     alternating: bool = False
+    parts: int = 1  # equal shares of the columns that are copied separately, so that no panel may span two
 
     @property
     def size(self) -> int:
@@ -41,7 +42,7 @@ class SharedTile:
     @property
     def panel_width(self) -> int:
         """In bytes."""
-        return math.gcd(self.columns * self.element_size, BANK_ROW)
+        return math.gcd(self.columns // self.parts * self.element_size, BANK_ROW)
 
     @property
     def panels(self) -> int:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ptxgen.builder import Builder, Mbarrier, Pointer, Value, tma
 from ptxgen.kernels.tiles.operand_copy import OperandTile
+from ptxgen.kernels.tiles.shared_tile import Offset
 from ptxgen.plan import Dim, Requirement, Tensor, maximum, minimum
 from ptxgen.plan.tensor import WIDEST_ACCESS
 from ptxgen.plan.tensor_map import STRIDE_LIMIT, Boxes
@@ -29,8 +30,12 @@ def batch_coordinate(b: Builder, matrices: Tensor, batch: Value) -> Value:
 
 
 def box_grid(tile: OperandTile, ctas: int) -> tuple[int, int] | None:
-    """The rows of a box and the panels that each of `ctas` multicast CTAs loads, if the tile divides evenly."""
-    rows, panels = tile.shared.rows, tile.shared.panels
+    """The rows of a box and the panels that each of `ctas` multicast CTAs loads, if the tile divides evenly.
+
+    The halves of a gated tile are loaded alike, and this is for one of them.
+    """
+    half = tile.split(tile.halves)[0].shared
+    rows, panels = half.rows, half.panels
     if panels % ctas == 0:
         return rows, panels // ctas
     return (rows // ctas, panels) if rows % (ctas * _SWIZZLED_ROWS) == 0 else None
@@ -51,7 +56,7 @@ class Origin:
 
     tensor_map: Value
     batch: Value
-    outer: Value
+    outers: list[Value]  # the row of a, or the column in each half of b
     multicast: Multicast
 
 
@@ -64,8 +69,9 @@ class TmaCopy:
         self._b, self._tile, self._start, (rows, panels) = b, tile, start, grid
         tensor, width = tile.tensor, tile.shared.panel_width
         self._lefts = range(0, panels * width // tensor.dtype.size, width // tensor.dtype.size)
+        self._halves = tile.split(tile.halves)
         # The rows and the columns from one CTA's part to the next.
-        self._part = (rows, 0) if rows < tile.shared.rows else (0, self._lefts.stop)
+        self._part = (rows, 0) if rows < self._halves[0].shared.rows else (0, self._lefts.stop)
         self.maps = [batch_boxes(b, f"{tensor.name}_map", tensor, tensor.shape, rows, width)]
         if last_k is not None:
             shape = tuple(last_k if axis == tile.k_axis else size for axis, size in enumerate(tensor.shape))
@@ -75,24 +81,29 @@ class TmaCopy:
         b, tensor, tensor_map = self._b, self._tile.tensor, self.maps[0]
         if len(self.maps) > 1:
             tensor_map = b.select(batch + 1 == b.size(tensor.shape[0]), self.maps[1], tensor_map)
-        return Origin(tensor_map, batch_coordinate(b, tensor, batch), outer, multicast)
+        outers = [half.in_tensor(b, outer) for half in self._halves]
+        return Origin(tensor_map, batch_coordinate(b, tensor, batch), outers, multicast)
 
     def load(self, origin: Origin, k: Value, stage: Value, arrival: Mbarrier) -> None:
         """Start this CTA's part of the step at `k`, into the stage at byte `stage`."""
         shared, multicast, destination = self._tile.shared, origin.multicast, self._start + stage
         if multicast.ctas > 1:
             destination += multicast.part * shared.offset(*self._part)
-        for across, corner in self._corners(origin, k).items():
-            tma.load(destination + shared.offset(0, across), origin.tensor_map, corner, arrival, multicast.receivers)
+        for place, corner in self._corners(origin, k).items():
+            tma.load(destination + shared.offset(*place), origin.tensor_map, corner, arrival, multicast.receivers)
 
     def prefetch(self, origin: Origin, k: Value) -> None:
         """Start bringing the same into L2."""
         for corner in self._corners(origin, k).values():
             tma.prefetch_box(origin.tensor_map, corner)
 
-    def _corners(self, origin: Origin, k: Value) -> dict[int, tuple[Value, Value, Value]]:
-        """Of this CTA's boxes, by their columns in its part."""
-        row, column = (origin.outer, k) if self._tile.k_major else (k, origin.outer)
+    def _corners(self, origin: Origin, k: Value) -> dict[Offset, tuple[Value, Value, Value]]:
+        """Of this CTA's boxes, by where they lie in its part of the tile."""
         (down, across), part = self._part, origin.multicast.part
-        row, column = row + part * down, column + part * across
-        return {left: (column + left, row, origin.batch) for left in self._lefts}
+        corners: dict[Offset, tuple[Value, Value, Value]] = {}
+        for index, (half, outer) in enumerate(zip(self._halves, origin.outers, strict=True)):
+            row, column = (outer, k) if half.k_major else (k, outer)
+            row, column = row + part * down, column + part * across
+            top, first = (index * half.extent, 0) if half.k_major else (0, index * half.extent)
+            corners |= {(top, first + left): (column + left, row, origin.batch) for left in self._lefts}
+        return corners

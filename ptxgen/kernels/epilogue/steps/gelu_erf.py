@@ -21,12 +21,15 @@ class GeluErf(Pointwise):
 
     @staticmethod
     def forward(b: Builder, x: Value) -> Value:
-        return x * _distribution(b, x, _bell(b, x))
+        """As `max(x, 0) - |x| * tail`, so that a negative x loses no bits to `1 + erf`."""
+        size = b.compute(f32, "abs.f32", x)
+        return b.fma(-size, _tail(b, size, _bell(b, x)), x.max(0.0))
 
     @staticmethod
     def backward(b: Builder, x: Value, gradient: Value) -> Value:
         bell = _bell(b, x)
-        return gradient * b.fma(x * bell, 1 / math.sqrt(2 * math.pi), _distribution(b, x, bell))
+        tail = _tail(b, b.compute(f32, "abs.f32", x), bell)
+        return gradient * b.fma(x * bell, 1 / math.sqrt(2 * math.pi), b.select(x < 0.0, tail, 1.0 - tail))
 
     @classmethod
     def in_numpy(cls, x: "Array") -> "Array":
@@ -39,11 +42,9 @@ def _bell(b: Builder, x: Value) -> Value:
     return b.compute(f32, "ex2.approx.ftz.f32", x * x * (-LOG2_E / 2))
 
 
-def _distribution(b: Builder, x: Value, bell: Value) -> Value:
-    """From the tail, so that a negative x loses no bits to `1 + erf`."""
-    t = b.compute(f32, "rcp.approx.ftz.f32", b.fma(b.compute(f32, "abs.f32", x), _RATE, 1.0))
+def _tail(b: Builder, a: Value, bell: Value) -> Value:
+    t = b.compute(f32, "rcp.approx.ftz.f32", b.fma(a, _RATE, 1.0))
     polynomial = b.fma(t, *_POLYNOMIAL[:2])
     for coefficient in _POLYNOMIAL[2:]:
         polynomial = b.fma(polynomial, t, coefficient)
-    factor = polynomial * t
-    return b.select(x < 0.0, factor * bell, b.fma(-factor, bell, 1.0))
+    return polynomial * t * bell

@@ -5,7 +5,7 @@ from ptxgen.ops.gemm.kernels.parts.signature import with_strides
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.cost import estimate, traits
 from ptxgen.ops.gemm.kernels.wgmma.launches import code_paths, plan
-from ptxgen.ops.gemm.kernels.wgmma.rules import check, check_op, ends_on_whole_atoms
+from ptxgen.ops.gemm.kernels.wgmma.rules import check, check_op, may_be_default
 from ptxgen.ops.gemm.kernels.wgmma.space import space
 
 WGMMA = Family(
@@ -19,7 +19,7 @@ WGMMA = Family(
     traits=traits,
     check_op=check_op,
     adopt=with_strides,
-    may_be_default=ends_on_whole_atoms,
+    may_be_default=may_be_default,
     code_paths=code_paths,
 )
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxgen.builder import Builder, Mbarrier, cluster, warpgroup
+from ptxgen.builder import Builder, Mbarrier, Var, cluster, warpgroup
 from ptxgen.dtypes import f32
 from ptxgen.ops.gemm.kernels.parts.scheduler import Tile
 from ptxgen.ops.gemm.kernels.wgmma.accumulators import GROUP, Accumulators
@@ -18,10 +18,11 @@ class ClusterSum:
     A thread's accumulators go to the same thread of the owner, so the inbox is [sender, group of four, thread].
     """
 
-    def __init__(self, b: Builder, config: WgmmaConfig) -> None:
+    def __init__(self, b: Builder, config: WgmmaConfig, halves: int) -> None:
         self._b, self._config, self._size = b, config, inbox_size(config)
         self._inbox, self._arrived = b.shared(self._size), Mbarrier.allocate(b)
         self._columns = config.sides[1] // config.owners
+        self._halves = 1 if config.swap else halves  # among the instruction's columns
         self.totals = Accumulators(b, config.blocks, self._columns)
 
     def initialize(self) -> None:
@@ -47,8 +48,9 @@ class ClusterSum:
                 cluster.in_block(outgoing, owner),
                 Mbarrier(cluster.in_block(self._arrived.place, owner)),
             )
+            owned = [self._owned(block, owner) for block in partial.blocks]
             for slot, (block, at) in enumerate(groups):
-                values = partial.blocks[block][owner * self._columns // 2 + at :][:GROUP]
+                values = owned[block][at : at + GROUP]
                 cluster.send(destination + slot * pitch, values, arrival)
         if config.owners < config.splits:
             with b.if_(cluster.rank(b) >= config.owners):
@@ -64,3 +66,9 @@ class ClusterSum:
                 self.totals.blocks[block][at : at + GROUP], zip(*parts, strict=True), strict=True
             ):
                 total.set(sum(others, first))
+
+    def _owned(self, block: list[Var], owner: int) -> list[Var]:
+        """In a gated GEMM an owner gets the same columns of the gate and of the up projection."""
+        count = self._columns // 2 // self._halves
+        firsts = range(owner * count, len(block), len(block) // self._halves)
+        return [each for first in firsts for each in block[first : first + count]]

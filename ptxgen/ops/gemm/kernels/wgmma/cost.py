@@ -6,9 +6,10 @@ from ptxgen.kernels.cost import MEMORY_LATENCY, SHARED_RATE, STORE_RATE, overlap
 from ptxgen.opdef.gpus import Gpu
 from ptxgen.opdef.traits import KernelTraits
 from ptxgen.ops.gemm.kernels.parts.persistent import clusters_at_once
-from ptxgen.ops.gemm.kernels.parts.traffic import helpers, memory_traffic
+from ptxgen.ops.gemm.kernels.parts.traffic import epilogue_bytes, helpers, memory_traffic
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig, promotes
 from ptxgen.ops.gemm.kernels.wgmma.resources import Resources, resources
+from ptxgen.ops.gemm.kernels.wgmma.stage import boxes
 from ptxgen.ops.gemm.op import Gemm, GemmShape
 from ptxgen.plan import ceil_div
 from ptxgen.ptx.targets import Target, get_target
@@ -16,7 +17,7 @@ from ptxgen.ptx.targets import Target, get_target
 # In clocks.
 LOADED_LATENCY = 1200  # from asking TMA to the data, while memory is busy
 PER_BOX, PER_ROW, PER_STEP = 40, 1, 120  # of TMA and its one thread
-DRAIN, _PER_PANEL, CLUSTER_START, EXCHANGE = 150, 80, 300, 600
+DRAIN, _PER_SUBTILE, CLUSTER_START, EXCHANGE = 150, 80, 300, 600
 LONE_L2_RATE = 64  # bytes a clock to one SM, when few others draw
 _LANES = cost.SCHEDULERS * warp.SIZE
 SMALL_BOX = 9900  # bytes. Boxes of 4 KB are reported to draw 65% of the bandwidth of large ones, and of 8 KB 91%
@@ -28,7 +29,7 @@ def traits(op: Gemm, config: WgmmaConfig) -> KernelTraits:
     # For the emulator an MMA is worth as many instructions as it has accumulators.
     instructions = 200 + needs.stage.slices * config.blocks * (40 + config.sides[1])
     cluster = None if config.cluster_sum else config.cluster
-    cycle = max(config.stages, needs.postponed_panels + 1) + 2  # each such panel has a k step outside the loop
+    cycle = max(config.stages, needs.deferred_subtiles + 1) + 2  # each such subtile has a k step outside the loop
     return KernelTraits(config.tile, needs.threads, config.splits, config.band, cycle, instructions, cluster)
 
 
@@ -46,8 +47,8 @@ def estimate(op: Gemm, config: WgmmaConfig, target: Target, shape: GemmShape, gp
     loop, ending = steps * step, _epilogue_clocks(op, config, needs, shape, finishing)
     if config.pingpong:  # one consumer's epilogue runs under the other's main loop
         clocks = loop + (waves - 1) * max(loop, (loop + ending) / 2) + ending
-    elif panels := needs.postponed_panels:  # a step hides a panel, while the other consumer's MMAs last
-        hidden = min(steps, panels) * min((ending - finishing) / panels, step / 2)
+    elif subtiles := needs.deferred_subtiles:  # a step hides a subtile, while the other consumer's MMAs last
+        hidden = min(steps, subtiles) * min((ending - finishing) / subtiles, step / 2)
         clocks = waves * (loop + ending) - (waves - 1) * hidden
     else:
         clocks = waves * (loop + ending)
@@ -74,7 +75,7 @@ def _step_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmSha
     copying = fetched = 0.0
     for tile, extent, ctas in zip(needs.stage.tiles, (shape.m, shape.n), config.cluster[::-1], strict=True):
         shared = tile.shared
-        copying += shared.panels * (PER_BOX + PER_ROW * shared.rows) / ctas
+        copying += (boxes(tile) * PER_BOX + PER_ROW * shared.panels * shared.rows) / ctas
         narrowness = 1 + _NARROW_ROW * (shared.panel_width < 128)
         fetched += min(tile.extent, extent) * k_bytes / ctas * narrowness
     step = overlapped(tensor, reading + needs.stage.size / SHARED_RATE, fetched / l2_rate)
@@ -91,12 +92,13 @@ def _finishing_clocks(op: Gemm, config: WgmmaConfig) -> float:
 
 def _epilogue_clocks(op: Gemm, config: WgmmaConfig, needs: Resources, shape: GemmShape, finishing: float) -> float:
     (rows, columns, _), staging = config.tile, needs.staging
-    clocks = finishing + (0 if staging and staging.by_tma else 4 * rows * columns / config.owners / _LANES)
+    clocks = finishing + (0 if staging and staging.by_tma else 4 * rows * columns / op.halves / config.owners / _LANES)
     size = 4 if config.has_partials or staging is None else max(op.out_dtype.size, 8 // op.alignment.c)
-    storing = min(rows, shape.m) * min(columns, shape.n) / config.owners * size / STORE_RATE
+    moved = size if config.has_partials else epilogue_bytes(op, size)
+    storing = min(rows, shape.m) * min(columns, shape.n) / config.owners * moved / STORE_RATE
     if staging:
-        panels = len(staging.panels)
-        clocks += panels * _PER_PANEL
-        storing *= 1 - staging.slots / panels if staging.by_tma else 1  # what is still in the slots holds nothing up
+        subtiles = len(staging.subtiles)
+        clocks += subtiles * _PER_SUBTILE
+        storing *= 1 - staging.slots / subtiles if staging.by_tma else 1  # what is still in the slots holds nothing up
     exchanging = EXCHANGE + rows * columns * 4 / STORE_RATE if config.cluster_sum else 0
     return overlapped(clocks, storing) + exchanging

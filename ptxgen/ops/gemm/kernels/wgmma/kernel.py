@@ -37,7 +37,7 @@ def wgmma_gemm(name: str, op: Gemm, config: WgmmaConfig, target: Target, schedul
     b = Builder(name, target, needs.threads, resident_blocks=1, cluster=config.cluster_size)
     stages = b.shared(config.stages * needs.stage.size, tma.SWIZZLE_PERIOD)
     staging = b.shared(config.consumers * needs.staging.size, tma.SWIZZLE_PERIOD) if needs.staging else None
-    cluster_sum = ClusterSum(b, config) if config.cluster_sum else None
+    cluster_sum = ClusterSum(b, config, op.halves) if config.cluster_sum else None
     pipeline = Pipeline(b, config.stages, config.consumers_per_tile, config.multicast_ctas)
     loader = loader_of(op)(b, op, config, needs.stage, stages)
 

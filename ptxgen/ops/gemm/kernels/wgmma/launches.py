@@ -29,7 +29,7 @@ def code_paths(op: Gemm, config: WgmmaConfig, target: Target) -> list[str]:
         "scratch split-K": config.has_partials,
         "partial swizzle atom": not ends_on_whole_atoms(op, config),
         "setmaxnreg": needs.role_registers is not None,
-        "overlapped epilogue": staging and staging.postponed,
+        "overlapped epilogue": staging and staging.deferred,
         "TMA store": staging and staging.by_tma,
         "staged store without TMA": staging and not staging.by_tma,
         "direct store": not staging and not config.has_partials,

@@ -8,6 +8,7 @@ from ptxgen.builder import Builder, Mbarrier, Pointer, Value, tma, warpgroup
 from ptxgen.dtypes import u16, u32
 from ptxgen.kernels.tiles.operand_copy import OperandCopy
 from ptxgen.kernels.tiles.tma_copy import Multicast, TmaCopy
+from ptxgen.ops.gemm.kernels.parts.output_rows import in_output
 from ptxgen.ops.gemm.kernels.parts.scheduler import Tile, place_in_cluster
 from ptxgen.ops.gemm.kernels.wgmma.config import WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.stage import Stage
@@ -50,7 +51,10 @@ class Loader:
                 b, stage.tiles[operand], stages + stage.offsets[operand], config.cluster[1 - operand], last_k
             )
 
-        outers: dict[int, Callable[[Tile], Value]] = {_A: lambda tile: tile.row, _B: lambda tile: tile.column}
+        outers: dict[int, Callable[[Tile], Value]] = {
+            _A: lambda tile: tile.row,
+            _B: lambda tile: in_output(op, tile).column,
+        }
         self._operands = [_TmaOperand(copy(each), each, outers[each]) for each in self._by_tma]
         self.tma_bytes = sum(stage.tiles[each].shared.size for each in self._by_tma)
 

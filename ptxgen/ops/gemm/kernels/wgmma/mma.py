@@ -31,7 +31,11 @@ class Mma:
         self._b, self._stage, self._swap = b, stage, config.swap
         self._first_row = consumer * (config.blocks * warpgroup.MMA_M) if config.consumers_per_tile > 1 else 0
         left, right = (1, 0) if config.swap else (0, 1)
-        self._left = Descriptors(b, stage.tiles[left], stages + stage.offsets[left], self._first_row)
+        # With `swap`, a consumer takes the same columns from each half of a gated b.
+        halves, extent = stage.tiles[left].halves, config.sides[0]
+        own = range(0, config.blocks // halves * warpgroup.MMA_M, warpgroup.MMA_M)
+        self._tops = [half * extent // halves + top for half in range(halves) for top in own]
+        self._left = Descriptors(b, stage.tiles[left], stages + stage.offsets[left], self._first_row // halves)
         self._right = Descriptors(b, stage.tiles[right], stages + stage.offsets[right])
         self.accumulators = Accumulators(b, config.blocks, config.sides[1])
         self._overwrite, self._accumulate = b.constant(pred, 0), b.constant(pred, 1)
@@ -58,7 +62,7 @@ class Mma:
         for index in group.slices:
             scale_d = self._overwrite if overwrite and index == group.slices[0] else self._accumulate
             for block, registers in zip(group.blocks, blocks, strict=True):
-                left = self._left.matrix(operands[0], block * warpgroup.MMA_M, index)
+                left = self._left.matrix(operands[0], self._tops[block], index)
                 warpgroup.mma(registers, left, self._right.matrix(operands[1], 0, index), scale_d)
 
 

@@ -34,8 +34,8 @@ class Resources:
     role_registers: RoleRegisters | None
 
     @property
-    def postponed_panels(self) -> int:
-        return len(self.staging.panels) if self.staging and self.staging.postponed else 0
+    def deferred_subtiles(self) -> int:
+        return len(self.staging.subtiles) if self.staging and self.staging.deferred else 0
 
     @property
     def consumer_registers(self) -> int:
@@ -59,7 +59,7 @@ def resources(op: Gemm, config: WgmmaConfig, target: Target) -> Resources:
     shared = fixed + (config.consumers * staging.size if staging else 0)
 
     accumulators, roles = accumulator_registers(op, config), None
-    held = accumulators // 2 if staging and staging.postponed else 0
+    held = accumulators // op.halves // 2 if staging and staging.deferred else 0
     threads = config.consumers * warpgroup.SIZE + (loader.cp_async_threads or warp.SIZE)
     if config.consumers > 1 and accumulators + held + _ROOMY > register_limit(threads):
         # Only a whole warpgroup can give up registers.

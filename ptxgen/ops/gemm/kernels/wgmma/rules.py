@@ -19,8 +19,6 @@ def check_op(op: Gemm, target: Target) -> None:
     if not target.has("wgmma"):
         what = "FP8" if a.bits == 8 else "the wgmma family"
         raise ConfigError(f"{what} needs the target sm_90a, not {target.name}", "target")
-    if op.halves > 1:
-        raise ConfigError(f"the wgmma family cannot do {op.epilogue.activation}", "epilogue.activation")
     if not warpgroup.can_multiply(a, a):
         hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (a == f32)
         raise ConfigError(f"the wgmma family takes f16, bf16, tf32, e4m3 or e5m2, not {a}{hint}", "dtypes.a")
@@ -35,12 +33,13 @@ def check(op: Gemm, config: WgmmaConfig, target: Target) -> None:
     check_ranges(config)
     _check_roles(config)
     _check_tile(op, config)
+    _check_halves(op, config)
     if op.gathers_rows and config.cluster[1] > 1:
         raise ConfigError("gathered rows cannot be multicast, so a cluster is one block wide", "kernel.cluster")
     needs = resources(op, config, target)
     for tile, ctas in zip(needs.stage.tiles, config.cluster[::-1], strict=True):
         if box_grid(tile, ctas) is None:
-            name, rows = "ab"[2 - tile.k_axis], tile.shared.rows
+            name, rows = "ab"[2 - tile.k_axis], tile.split(tile.halves)[0].shared.rows
             message = f"{ctas} blocks load a tile of {name} in parts of 8 rows or more, and cannot share its {rows}"
             raise ConfigError(message, "kernel.cluster")
     check_shared(needs.shared, target, "; take a smaller tile or fewer stages", "kernel.tile")
@@ -108,3 +107,21 @@ def _check_tile(op: Gemm, config: WgmmaConfig) -> None:
         if side % step or side > MAX_BOX:
             rule = f"a wgmma tile's {name} is at most {MAX_BOX} and a multiple of {step}{why}"
             raise ConfigError(f"{rule}; that of {setting_text(config.tile)} is {side}", "kernel.tile")
+
+
+def _check_halves(op: Gemm, config: WgmmaConfig) -> None:
+    """A thread needs a gate and its up projection, so whoever finishes some columns has whole MMA steps of both."""
+    if config.swap:
+        step, who = warpgroup.MMA_M * config.consumers_per_tile, "each consumer"
+    else:
+        step, who = warpgroup.MMA_N_STEP * config.owners, "each block that adds splits" if config.owners > 1 else "it"
+    if config.tile[1] % (step * op.halves):
+        rule = (
+            f"for {op.epilogue.activation} the tile's n is a multiple of {step * op.halves} here, not {config.tile[1]}"
+        )
+        raise ConfigError(f"{rule}: {who} has as many columns of the gate as of the up projection", "kernel.tile")
+
+
+def may_be_default(op: Gemm, config: WgmmaConfig) -> bool:
+    """A gated GEMM's partial sums are twice as wide as its output, so it takes scratch only if that is asked for."""
+    return ends_on_whole_atoms(op, config) and not (op.halves > 1 and config.has_partials)

@@ -8,7 +8,7 @@ from ptxgen.builder import mbarrier, warpgroup
 from ptxgen.opdef.family import Axes
 from ptxgen.ops.gemm.kernels.wgmma.config import MAX_STAGES, WgmmaConfig
 from ptxgen.ops.gemm.kernels.wgmma.resources import accumulator_registers, inbox_size
-from ptxgen.ops.gemm.kernels.wgmma.stage import stage_of
+from ptxgen.ops.gemm.kernels.wgmma.stage import NARROWEST_BOX, stage_of
 from ptxgen.ops.gemm.kernels.wgmma.staging import staging_of
 from ptxgen.ops.gemm.op import Gemm
 from ptxgen.ptx.targets import MAX_CLUSTER, Target
@@ -18,7 +18,7 @@ _LARGE_STAGE = 16 << 10  # bytes
 # The accumulators of one thread, by the number of consumers, that leave ptxas enough registers not to spill.
 _MOST_ACCUMULATORS = {1: 192, 2: 208, 3: 112}
 _MOST_WITH_GATHER = {1: 160, 2: 160, 3: 80}  # the producer keeps more
-_MOST_WITH_VECTORS = 192  # biases and scales take registers too
+_MOST_WITH_VECTORS = {1: 192, 2: 160}  # biases and scales take registers too, and more for the two halves of a gate
 
 
 class _Roles(NamedTuple):
@@ -60,11 +60,13 @@ def _tilings(op: Gemm, axes: Axes) -> list[WgmmaConfig]:
         whole = config.sides[0] % (warpgroup.MMA_M * config.consumers_per_tile) == 0
         count, vectors = accumulator_registers(op, config), op.epilogue.bias is not None or op.epilogue.scales == "row"
         most = (_MOST_WITH_GATHER if op.gathers_rows else _MOST_ACCUMULATORS).get(config.consumers, 0)
-        return whole and count <= min(most, _MOST_WITH_VECTORS if vectors else most)
+        return whole and count <= min(most, _MOST_WITH_VECTORS[op.halves] if vectors else most)
 
     tiles = axes.get("tile")
     if not tiles:
-        listed = [(roles, sides) for roles, each in _USUAL for sides in each]
+        # The halves of a gated b that is stored along n cannot be widened, and odd ones take many narrow boxes.
+        step = op.halves * NARROWEST_BOX if op.halves > 1 and op.layout[1] == "n" else 1
+        listed = [(roles, sides) for roles, each in _USUAL for sides in each if sides[1] % step == 0]
         usual = [(roles, (*sides, depth)) for roles, sides in listed for depth in _depths(op, sides, axes)]
         configs = [WgmmaConfig(tile, **roles._asdict()) for roles, tile in usual if allowed(roles)]
         if configs := list(filter(roomy, configs)):

@@ -9,7 +9,7 @@ from ptxgen.ops.gemm.kernels.parts.repack import operand_tiles
 from ptxgen.ops.gemm.op import Gemm
 from ptxgen.plan import ceil_div
 
-_NARROWEST_BOX = 32  # elements
+NARROWEST_BOX = 32  # elements
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,25 @@ class Stage:
 
     @cached_property
     def largest_box(self) -> int:
-        return max(each.shared.size // each.shared.panels for each in self.tiles)
+        return max(each.shared.size // boxes(each) for each in self.tiles)
 
 
 @lru_cache(maxsize=256)
 def stage_of(op: Gemm, tile: tuple[int, int, int]) -> Stage:
-    a, b = map(_widened, operand_tiles(op, tile))
+    a, b, *up = operand_tiles(op, tile)
+    # A gate and its up projection lie side by side, and a gap between them would be multiplied too.
+    a, b = _widened(a), replace(b, extent=tile[1], half=None, halves=op.halves) if up else _widened(b)
     a_size, b_size = (ceil_div(each.shared.size, tma.SWIZZLE_PERIOD) * tma.SWIZZLE_PERIOD for each in (a, b))
     return Stage((a, b), (0, a_size), a_size + b_size)
 
 
+def boxes(tile: OperandTile) -> int:
+    """That TMA takes to load it."""
+    return tile.shared.panels * (tile.halves if tile.k_major else 1)
+
+
 def _widened(tile: OperandTile) -> OperandTile:
     """An odd width of a transposed operand would take many boxes of narrow rows. Loading a little more is cheaper."""
-    if tile.k_major or tile.extent < _NARROWEST_BOX:
+    if tile.k_major or tile.extent < NARROWEST_BOX:
         return tile
-    return replace(tile, extent=ceil_div(tile.extent, _NARROWEST_BOX) * _NARROWEST_BOX)
+    return replace(tile, extent=ceil_div(tile.extent, NARROWEST_BOX) * NARROWEST_BOX)
