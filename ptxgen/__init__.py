@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ptxgen.api.any_op import call
+    from ptxgen.api.call import call
     from ptxgen.api.dispatch import clear_cache
     from ptxgen.api.libraries.device_array import DeviceArray
     from ptxgen.api.specs import emit_kernel, export_kernel, lint_kernel, lint_ptx, tune_kernel, verify_kernel
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # The lightest first. Each is imported when a name is first asked for, so that the command line starts without NumPy.
-_HOMES = ("errors", "spec", "api.specs", "api.any_op", "api.dispatch", "api.libraries.device_array")
+_HOMES = ("errors", "spec", "api.specs", "api.call", "api.dispatch", "api.libraries.device_array")
 
 if not TYPE_CHECKING:  # where it would make any misspelt name look right
 

@@ -9,6 +9,5 @@ def test_no_modules_import_each_other_even_for_types_or_inside_a_function():
     graph = grimp.build_graph("ptxgen", "gpucheck", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     del imports["ptxgen"]  # it lists the public names for type checkers, and loads each only when it is asked for
-    imports["ptxgen.api.any_op"].remove("ptxgen.api.torch_ops")  # the one cycle left: `call` loads PyTorch on demand
     order = list(TopologicalSorter(imports).static_order())  # a CycleError names the modules
     assert order.index("ptxgen.emulator.wave") < order.index("ptxgen.emulator.memory")

@@ -1,4 +1,4 @@
-"""`ptxgen.call`: any op on arrays, with its sizes and types read off them."""
+"""Any op on arrays, with its sizes and types read off them."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from typing import Any
 from ptxgen.api.dispatch import run
 from ptxgen.api.options import CallOptions
 from ptxgen.api.problem import Operation, Problem, Staging
-from ptxgen.api.torch_op import TorchOp, needs_torch_op, parsed_options
+from ptxgen.api.torch_op import TorchOp, parsed_options
 from ptxgen.common.documents import DocumentError
 from ptxgen.dtypes import DType
 from ptxgen.errors import InputError
@@ -20,28 +20,10 @@ from ptxgen.opdef.registry import definition_of
 from ptxgen.plan import Symbol, Tensor, evaluate
 from ptxgen.spec import load_spec
 
-_MOST_TENSORS = 8  # in PyTorch's schema
+MOST_TENSORS = 8  # in PyTorch's schema
 
 
-def call(op: str, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
-    """The output of the op of that name, from its inputs in the order of its `tensors`.
-
-    A keyword is one of the op's keys in a spec, or one of those that every call takes, such as `kernel`.
-    """
-    call_options: Any = {key: keywords.pop(key) for key in tuple(keywords) if key in CallOptions.__annotations__}
-    if arrays and len(arrays) <= _MOST_TENSORS and needs_torch_op((*arrays, out)):
-        from ptxgen.api import torch_ops
-
-        padded = (*arrays, *[None] * (_MOST_TENSORS - len(arrays)), out)
-        return torch_ops.call("call", padded, (op, torch_ops.as_text(keywords)), None, call_options)
-    return _run(op, arrays, out, json.dumps(keywords, default=_plain) if keywords else "{}", call_options)
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else str(value)  # NumPy's numbers, and dtypes
-
-
-def _run(name: str, arrays: Sequence[Any], out: Any, keys: str, call_options: CallOptions) -> Any:
+def run_op(name: str, arrays: Sequence[Any], out: Any, keys: str, call_options: CallOptions) -> Any:
     operation = _operation(definition_of(name), keys)
     if len(arrays) != len(inputs := operation.names[:-1]):
         raise InputError(f"{name} takes {len(inputs)} arrays ({', '.join(inputs)}), not {len(arrays)}")
@@ -130,7 +112,7 @@ def _to_problem(variants: Sequence[Op], staging: Staging, *views: Any) -> Proble
 
 def _work(*arguments: Any) -> Any:
     *arrays, out, name, keys, _, call_options = arguments
-    return _run(name, [each for each in arrays if each is not None], out, keys, parsed_options(call_options))
+    return run_op(name, [each for each in arrays if each is not None], out, keys, parsed_options(call_options))
 
 
 def _like(*arguments: Any) -> Any:
@@ -144,5 +126,5 @@ def _like(*arguments: Any) -> Any:
     return padded[0].new_empty(shape, dtype=getattr(torch, _split(op)[1].dtype.array_name))
 
 
-_TENSORS = ", ".join(["Tensor x0", *(f"Tensor? x{index}" for index in range(1, _MOST_TENSORS))])
+_TENSORS = ", ".join(["Tensor x0", *(f"Tensor? x{index}" for index in range(1, MOST_TENSORS))])
 TORCH_OPS = [TorchOp("call", _TENSORS, "str op, str keys, ", _work, _like, refusal="an op of your own has no gradient")]

@@ -36,6 +36,7 @@ class GpuCall:
         low, high = result.reach
         inputs = (view for view in views[:-1] if view and view.size and not aliased)
         self._overlaps = [(view.slot, low - view.reach[1], high - view.reach[0]) for view in inputs]
+        self._in_place = problem.staging.in_place
         self._launch: Prepared | None = None
 
     def __call__(self, out: Any, addresses: list[int], scalars: Sequence[float], stream: int | None) -> Any:
@@ -47,7 +48,7 @@ class GpuCall:
             out, addresses[-1] = self._new_result()
         else:
             for slot, low, high in self._overlaps:
-                if low < addresses[slot] - addresses[-1] < high:
+                if low < (apart := addresses[slot] - addresses[-1]) < high and (apart or slot not in self._in_place):
                     return self._aliased(out, addresses, scalars, None)
             self._library.will_write(out)
         _held, workspace = self._new_workspace() if self._new_workspace else (None, 0)

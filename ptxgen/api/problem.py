@@ -40,7 +40,8 @@ class Matrices:
         keys = {f"ld{letter}": self.ld} if self.ld != length else {}
         if batched and math.prod(batch) > 1 and self.stride != rows * self.ld:
             keys[f"stride_{letter}"] = self.stride
-        return keys | {f"{'out' if letter == 'c' else letter}_offset": self.view.skew // self.view.dtype.size}
+        name = {"c": "out", "r": "residual"}.get(letter, letter)
+        return keys | {f"{name}_offset": self.view.skew // self.view.dtype.size}
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Staging:
     workspace: int = 0  # bytes
     before: list[Copy] = field(default_factory=list)
     after: list[Copy] = field(default_factory=list)
+    in_place: set[int] = field(default_factory=set)  # the slots of operands that need no copy if they are the result
 
     def reserve(self, size: int) -> int:
         start = ceil_div(self.workspace, BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT
@@ -103,6 +105,11 @@ class Staging:
         self.before += [Copy(view, copy.view)] * is_read
         self.after.append(Copy(copy.view, view))
         return copy
+
+    def allow_in_place(self, operand: View, output: View) -> None:
+        """For an operand of which each element is read only by the thread that writes the output's."""
+        if replace(operand, name=output.name, slot=output.slot) == output:
+            self.in_place.add(operand.slot)
 
     def _aligned_copy(self, view: View, order: str, repeats: bool) -> Matrices:
         *batch, rows, length = view.shape

@@ -31,6 +31,7 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.op, *arguments = inputs
         if _rules(ctx.op, arguments):
+            arguments = arguments[: TORCH_OPS[ctx.op].required]
             ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in arguments))
             ctx.settings, ctx.forms = [None if isinstance(each, torch.Tensor) else each for each in arguments], None
         else:
@@ -93,7 +94,7 @@ def _needs_gradient(arguments: Sequence[Any]) -> bool:
 
 
 def _rules(name: str, arguments: Sequence[Any]) -> Derivatives | None:
-    return TORCH_OPS[name].derivatives(_op, *arguments) if name in TORCH_OPS else None
+    return op.derivatives(_op, *arguments[: op.required]) if (op := TORCH_OPS.get(name)) else None
 
 
 def _unpacked(arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:

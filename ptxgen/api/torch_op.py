@@ -21,7 +21,7 @@ class Derivatives(Protocol):
 
 @dataclass(frozen=True)
 class TorchOp:
-    """`torch.ops.ptxgen.NAME`, whose schema is `tensors`, `options`, `ScalarType? out_dtype` and `str how`.
+    """`torch.ops.ptxgen.NAME`, whose schema is `tensors`, `options`, `ScalarType? out_dtype`, `str how`, `optional`.
 
     Its twin `NAME_into` takes `out` after the tensors. So does `work`, with None for a new result.
     """
@@ -31,10 +31,16 @@ class TorchOp:
     options: str
     work: Callable[..., Any]
     like: Callable[..., Any]  # an empty result, for tracing
-    # Given the function that calls an op by its name, and the arguments. None where there is no derivative.
+    # Given the function that calls an op by its name, and the required arguments. None where there is no derivative.
     derivatives: Callable[..., Derivatives | None] = lambda *_: None
     refusal: str | None = None  # why there is none
     autocast: int = 0  # how many of the first tensors follow `torch.autocast`
+    optional: tuple[str, ...] = ()  # None by default. New arguments go here, so that saved programs still load
+
+    @property
+    def required(self) -> int:
+        """How many arguments come before the optional ones."""
+        return self.tensors.count(",") + self.options.count(",") + 3
 
 
 TORCH_OPS: dict[str, TorchOp] = {}  # those that are registered

@@ -27,17 +27,22 @@ _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def call(
-    name: str, arrays: Sequence[Any], options: Sequence[Any], out_dtype: Any, call_options: Mapping[str, Any]
+    name: str,
+    arrays: Sequence[Any],
+    options: Sequence[Any],
+    out_dtype: Any,
+    call_options: Mapping[str, Any],
+    optional: Sequence[Any] = (),
 ) -> Any:
     if "stream" in call_options:
         rest = {key: value for key, value in call_options.items() if key != "stream"}
         if call_options["stream"] is None:
-            return call(name, arrays, options, out_dtype, rest)
+            return call(name, arrays, options, out_dtype, rest, optional)
         if torch.compiler.is_compiling():
             raise InputError("under torch.compile or torch.export a call runs on the current stream; leave stream out")
         stream, place = stream_handle(call_options["stream"]), arrays[0].device
         with PyTorch(torch).on_stream(stream, place.index) if place.type == "cuda" else nullcontext():
-            return call(name, arrays, options, out_dtype, rest)
+            return call(name, arrays, options, out_dtype, rest, optional)
     *inputs, out = arrays
     if (count := TORCH_OPS[name].autocast) and out is None:
         inputs[:count] = _autocast(inputs[:count])
@@ -45,6 +50,7 @@ def call(
         *options,
         None if out_dtype is None else _torch_dtype(out_dtype),
         as_text(call_options) if call_options else "",
+        *optional,
     )
     if out is not None:
         getattr(torch.ops.ptxgen, f"{name}_into")(*inputs, out, *settings)
@@ -112,9 +118,17 @@ def _define(name: str, schema: str, work: Callable[..., Any], like: Callable[...
 
 
 def _register(op: TorchOp) -> None:
-    name, tensors, options, work, like = op.name, op.tensors, op.options, op.work, op.like
+    name, tensors = op.name, op.tensors
     TORCH_OPS[name] = op
-    settings, count, twin = f"{options}ScalarType? out_dtype, str how", tensors.count(",") + 1, f"{name}_into"
+    settings = ", ".join([f"{op.options}ScalarType? out_dtype, str how", *(f"{each}=None" for each in op.optional)])
+    count, twin, total = tensors.count(",") + 1, f"{name}_into", op.required + len(op.optional)
+
+    # The dispatcher leaves out the last arguments where they have their defaults.
+    def work(*arguments: Any) -> Any:
+        return op.work(*arguments, *[None] * (total + 1 - len(arguments)))
+
+    def like(*arguments: Any) -> Any:
+        return op.like(*arguments, *[None] * (total - len(arguments)))
 
     def into(*arguments: Any) -> None:
         work(*arguments)

@@ -127,6 +127,9 @@ def test_the_ops_pass_pytorchs_own_checks(put):
         (ops.matmul, (a[0], b, None, None, None, "relu", 1.0, 0.0, False, torch.float32, "")),
         (ops.matmul_into, (a, b[0], None, None, None, put(values(9, 24)), None, 1.0, 2.0, False, None, "")),
         (ops.grouped_matmul, (a, b.mT, put(np.arange(9) % 2), None, "")),
+        (ops.matmul, (a, b[0], *[None] * 3, "swiglu", 1.0, 0.0, False, None, "", put(values(9, 12, dtype="f4")))),
+        (ops.grouped_matmul, (a, b.mT, put(np.arange(9) % 2), None, "", b[:, 0], "geglu", put(values(9, 12)))),
+        (ops.grouped_matmul_into, (a, b.mT, put(np.arange(9) % 2), put(values(9, 24)), None, "", b[:, 0])),
         (ops.q4k_matvec, (put(blocks(8, 256)), put(values(256)), None, None, "")),
     ]
     for op, arguments in cases:

@@ -14,17 +14,22 @@ from tests.api.test_torch import assert_near, put  # noqa: E402, F401 (put is a 
 # ruff: noqa: F811
 F, forward_ad = torch.nn.functional, torch.autograd.forward_ad
 OWN = {"none": lambda x: x, "relu": F.relu, "silu": F.silu, "gelu": partial(F.gelu, approximate="tanh")}
+OWN |= {"gelu_erf": F.gelu, "relu2": lambda x: F.relu(x).square()}
+GATED = {"swiglu": F.silu, "geglu": OWN["gelu"]}
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore::DeprecationWarning")
 
 
-def reference(a, b, bias=None, activation="none", alpha=1.0, **_):
-    x = alpha * (a @ b)
-    return OWN[activation](x if bias is None else x + bias.reshape(-1 if b.dim() > 1 else ()))
+def reference(a, b, bias=None, residual=0, activation="none", alpha=1.0, **_):
+    x = alpha * (a @ b) + (0 if bias is None else bias.reshape(-1 if b.dim() > 1 else ()))
+    if activation in GATED:
+        gate, up = x.chunk(2, -1)
+        return GATED[activation](gate) * up + residual
+    return OWN[activation](x) + residual
 
 
 @pytest.fixture
 def ours(how):
-    return lambda a, b, bias=None, **options: ptxgen.matmul(a, b, bias=bias, **options, **how)
+    return lambda a, b, bias=None, r=None, **options: ptxgen.matmul(a, b, bias=bias, residual=r, **options, **how)
 
 
 @pytest.fixture
@@ -48,11 +53,51 @@ def check_gradients(function, expected, operands, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("activation", OWN)
-def test_gradients_through_every_activation(ours, make, activation, dtype):
+@pytest.mark.parametrize("activation", [each for each in OWN if each != "relu2"])
+def test_gradients_through_an_activation(ours, make, activation, dtype):
     a, w, bias = make((2, 23, 16), (24, 16), (24,), dtype=dtype)
     options = {"activation": activation, "alpha": 1.5}
     check_gradients(partial(ours, **options), partial(reference, **options), [a, w.T, bias], dtype)
+
+
+@pytest.mark.parametrize("activation", ["relu2", *GATED])
+def test_gradients_through_an_unbounded_slope_are_as_exact_as_pytorchs_own(ours, make, activation):
+    """The slope magnifies the rounding of a 16-bit gradient, so no fixed tolerance suits."""
+    functions = [partial(each, activation=activation, alpha=1.5) for each in (ours, reference)]
+    shapes = (2, 23, 16), (16, 24), (24,)
+    check_gradients(*functions, make(*shapes))
+
+    def gradients(function, operands):
+        result = function(*(each.requires_grad_() for each in operands))
+        return torch.autograd.grad(result, operands, make(result.shape, dtype=torch.bfloat16)[0].to(result))
+
+    for dtype in (torch.float16, torch.bfloat16):
+        exact = gradients(functions[1], [each.double() for each in make(*shapes, dtype=dtype)])
+        for mine, theirs, right in zip(
+            *(gradients(f, make(*shapes, dtype=dtype)) for f in functions), exact, strict=True
+        ):
+            assert (mine - right).norm() <= (theirs - right).norm()
+
+
+@pytest.mark.parametrize("trained", [(3,), (0, 1, 2, 3)], ids=str)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_gradients_of_a_gated_layer_with_a_residual(ours, make, compiled, trained):
+    operands = make((2, 5, 8), (8, 12), (12,), (2, 5, 6))
+
+    def layer(product, *given):
+        replaced = dict(zip(trained, given, strict=True))
+        return product(*(replaced.get(at, x).to(given[0].dtype) for at, x in enumerate(operands)), activation="swiglu")
+
+    function = partial(layer, ours)
+    function = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True) if compiled else function
+    check_gradients(function, partial(layer, reference), [operands[at].clone() for at in trained])
+
+
+def test_the_residual_is_not_saved_for_the_backward_pass(ours, make):
+    a, b, stream = make((5, 8), (8, 3), (5, 3))
+    result = ours(a.requires_grad_(), b, None, stream)
+    stream.zero_()
+    assert_same(torch.autograd.grad(result.sum(), a), [b.sum(1).expand(5, 8)])
 
 
 @pytest.mark.parametrize("activation", OWN)
@@ -109,11 +154,11 @@ def test_a_large_layer_trains_under_inductor(gpu):
     check_gradients(layer, partial(reference, activation="gelu"), operands, torch.float16)
 
 
-@pytest.mark.parametrize("activation", ["none", "gelu"])
-@pytest.mark.parametrize("duals", [(0,), (1,), (2,), (0, 1, 2)], ids=str)
+@pytest.mark.parametrize("activation", ["none", "gelu", "swiglu"])
+@pytest.mark.parametrize("duals", [(0,), (1,), (2,), (3,), (0, 1, 2, 3)], ids=str)
 def test_forward_mode(ours, make, activation, duals):
     with torch.no_grad(), forward_ad.dual_level():
-        operands = make((5, 8), (8, 3), (3,))
+        operands = make((5, 8), (8, 6), (6,), (5, 3 if activation in GATED else 6))
         operands = [forward_ad.make_dual(x, x.cos()) if at in duals else x for at, x in enumerate(operands)]
         assert_same(*(forward_ad.unpack_dual(each(*operands, activation=activation)) for each in (ours, reference)))
 

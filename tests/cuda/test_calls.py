@@ -324,3 +324,16 @@ def test_an_activations_backward_kernel_assembles_and_runs_on_gpu_tensors(driver
     program.wait()
     assert_close(result.get(), slopes("gelu"))
     assert (set(driver.loaded), driver.findings) == ({"cubin"}, [])
+
+
+@pytest.mark.parametrize(("shift", "launches"), [(0, 1), (1, 2)])
+@with_stand_in
+def test_a_residual_that_is_out_needs_no_copy_and_one_that_overlaps_it_gets_one(driver, shift, launches):
+    program, stream = Program(), values(33, 24)
+    a, b, out, residual = (program.put(each) for each in (A, B, np.vstack([stream, stream[:1]]), stream))
+    out.view = out.view[:33]
+    residual.address = out.address + shift * stream[0].nbytes
+    ptxgen.matmul(a, b, residual=residual, out=out, kernel=SMALL)
+    program.wait()
+    assert_close(out.get(), product(A, B) + np.roll(stream, -shift, 0))
+    assert (len(driver.launched), driver.findings) == (launches, [])

@@ -11,15 +11,14 @@ import numpy as np
 from ptxgen.api.arguments import flag, number
 from ptxgen.api.dispatch import run
 from ptxgen.api.options import CallOptions
-from ptxgen.api.problem import Copy, Operation, Problem, Staging, result_dtype
+from ptxgen.api.problem import Copy, Operation, Problem, Staging
 from ptxgen.api.torch_op import needs_torch_op
 from ptxgen.api.views import View
 from ptxgen.dtypes import bf16, e4m3, e5m2, f16, f32, tf32
-from ptxgen.errors import InputError, suggest
-from ptxgen.kernels.epilogue.section import ACTIVATIONS, Epilogue
+from ptxgen.errors import InputError
 from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
+from ptxgen.ops.gemm.call_epilogue import epilogue_of, output, output_columns, staged_outputs
 from ptxgen.ops.gemm.op import Gemm, GemmShape
-from ptxgen.spec.schema import spelling
 
 
 def matmul(
@@ -32,12 +31,13 @@ def matmul(
     beta: float = 0.0,
     scale_a: Any = None,
     scale_b: Any = None,
+    residual: Any = None,
     out: Any = None,
     out_dtype: Any = None,
     tf32: bool = False,
     **call_options: Unpack[CallOptions],
 ) -> Any:
-    """`activation(alpha * scale_a * scale_b * a @ b + beta * out + bias)`, with f32 sums.
+    """`activation(alpha * scale_a * scale_b * a @ b + beta * out + bias) + residual`, with f32 sums.
 
     a is [..., m, k] and b is [..., k, n], broadcast as in NumPy. `tf32` lets f32 operands use the tensor cores.
     """
@@ -49,11 +49,12 @@ def matmul(
         alpha, scale_b = number("alpha * scale_b", alpha * number("scale_b", scale_b)), None
     if tf32 is not False:
         flag("tf32", tf32)
-    arrays = a, b, bias, scale_a, scale_b, out
+    arrays = a, b, bias, scale_a, scale_b, residual, out
     if needs_torch_op(arrays):
         from ptxgen.api import torch_ops
 
-        return torch_ops.call("matmul", arrays, (activation, alpha, beta, tf32), out_dtype, call_options)
+        first = a, b, bias, scale_a, scale_b, out
+        return torch_ops.call("matmul", first, (activation, alpha, beta, tf32), out_dtype, call_options, (residual,))
     return run(MATMUL, arrays, (activation, alpha != 1.0, beta != 0.0, out_dtype, tf32), (alpha, beta), call_options)
 
 
@@ -64,6 +65,7 @@ def _to_problem(
     bias: View | None,
     scale_a: View | None,
     scale_b: View | None,
+    residual: View | None,
     out: View | None,
     activation: Any,
     has_alpha: bool,
@@ -82,32 +84,32 @@ def _to_problem(
     if a.dtype != b.dtype and not (fp8 and b.dtype.bits == 8):
         raise InputError(f"a is {a.dtype.array_name} and b is {b.dtype.array_name}; they must be of one dtype")
     shape = product_shape(a.shape, b.shape)
-    result = c = staging.result(out, shape, result_dtype(out_dtype, out, bf16 if fp8 else a.dtype, OUTPUT_DTYPES))
+    columns = output_columns(b.shape[-1] if ranks[1] > 1 else 1, activation)
+    shape = (*shape[:-1], columns) if ranks[1] > 1 else shape
+    result = output(staging, out, residual, shape, out_dtype, bf16 if fp8 else a.dtype)
+    outputs = [result, residual] if residual else [result]  # whatever is done to the axes of one is done to both
     if ranks[1] == 1:
-        b, c = b.with_axis(1), c.with_axis(len(c.shape))
+        b, outputs = b.with_axis(1), [each.with_axis(len(each.shape)) for each in outputs]
     if ranks[0] == 1:
-        a, c = a.with_axis(0), c.with_axis(len(c.shape) - 1)
-    *batch, m, n = c.shape
+        a, outputs = a.with_axis(0), [each.with_axis(len(each.shape) - 1) for each in outputs]
+    *batch, m, _ = outputs[0].shape
     a, b = (each.broadcast_to((*batch, *each.shape[-2:])) or each for each in (a, b))
-    k = a.shape[-1]
+    k, n = b.shape[-2:]
 
     by_row = [_by_row(scale_a, a, -2, ranks[0]), _by_row(scale_b, b, -1, ranks[1])]
     # Against one b, a batch of a is one taller matrix, which fills the tiles better and reads b once.
-    rows = slice(-1)
-    if fold and batch and not any(by_row) and b.one_stride(slice(-2)) == 0 and c.size:
-        steps = a.one_stride(rows), c.one_stride(rows)
-        if steps[0] and steps[1]:
-            m, batch = m * math.prod(batch), []
-            a = replace(a, shape=(m, k), strides=(steps[0], a.strides[-1]))
-            b = replace(b, shape=b.shape[-2:], strides=b.strides[-2:])
-            c = replace(c, shape=(m, n), strides=(steps[1], c.strides[-1]))
+    rows_follow = all(each.one_stride(slice(-1)) for each in (a, *outputs))
+    if fold and batch and rows_follow and not any(by_row) and b.one_stride(slice(-2)) == 0 and result.size:
+        m, batch = m * math.prod(batch), []
+        a, *outputs = map(_as_one_matrix, (a, *outputs))
+        b = replace(b, shape=b.shape[-2:], strides=b.strides[-2:])
 
     # FP8 tensor cores read both operands along k.
     apart = [bool(scale and scale.one_stride(slice(-1)) != 0) for scale in by_row]
     left = staging.input(a, "n" if fp8 else "nt", may_repeat=not apart[0])
     right = staging.input(b, "t" if fp8 else "nt", may_repeat=not apart[1])
-    product = staging.output(c, is_read=has_beta)
-    tensors = {"a": left.view, "b": right.view, "c": product.view}
+    tensors, keys = staged_outputs(staging, outputs, is_read=has_beta)
+    tensors |= {"a": left.view, "b": right.view}
     if bias is not None:
         tensors["bias"] = staging.dense(_bias(bias, n))
     scales = None
@@ -117,15 +119,18 @@ def _to_problem(
             wanted = (*batch, extent) if any(by_row) else (1,)
             tensors[f"scale_{name}"] = _scale(staging, row or given, wanted, once=not of.stride)
 
-    keys: dict[str, Any] = left.shape_keys("a") | right.shape_keys("b") | product.shape_keys("c")
+    keys |= left.shape_keys("a") | right.shape_keys("b")
     if keys.get("stride_b") == 0:
         keys |= {"stride_b": None, "broadcast_b": True}
     sizes = GemmShape(m, n, k, math.prod(batch), **keys)
-    epilogue = Epilogue(
-        bias.dtype if bias else None, activation_name(activation), 1.0 if has_alpha else None, 1.0 if has_beta else None
+    epilogue = replace(
+        epilogue_of(bias, activation, residual),
+        alpha=1.0 if has_alpha else None,
+        beta=1.0 if has_beta else None,
+        scales=scales,
     )
     dtypes = (tf32, tf32) if use_tf32 and a.dtype == f32 else (a.dtype, b.dtype)
-    op = Gemm(*dtypes, c.dtype, left.order + right.order, replace(epilogue, scales=scales))
+    op = Gemm(*dtypes, result.dtype, left.order + right.order, epilogue)
     return Problem(op.suited_to([sizes]), sizes, tensors, result, staging)
 
 
@@ -140,12 +145,9 @@ def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*batch, *a[-2:-1], *b[1:][-1:])
 
 
-def activation_name(given: Any) -> str:
-    name = "none" if given is None else spelling(given) if isinstance(given, str) else None
-    known = ["none", *(each for each, step in ACTIVATIONS.items() if step.halves == 1)]
-    if name is None or name not in known:
-        raise InputError(f"activation cannot be {given!r}; {suggest(str(given), known)}")
-    return name
+def _as_one_matrix(batch: View) -> View:
+    strides = batch.one_stride(slice(-1)) or 0, batch.strides[-1]
+    return replace(batch, shape=(math.prod(batch.shape[:-1]), batch.shape[-1]), strides=strides)
 
 
 def _bias(bias: View, n: int) -> View:
@@ -187,5 +189,8 @@ def _scale(staging: Staging, scale: View | None, shape: tuple[int, ...], once: b
 
 
 MATMUL = Operation(
-    ("a", "b", "bias", "scale_a", "scale_b", "out"), _to_problem, ("alpha", "beta"), (partial(_to_problem, fold=False),)
+    ("a", "b", "bias", "scale_a", "scale_b", "residual", "out"),
+    _to_problem,
+    ("alpha", "beta"),
+    (partial(_to_problem, fold=False),),
 )

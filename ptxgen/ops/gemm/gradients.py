@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ptxgen.ops.gemm.call import activation_name
+from ptxgen.ops.gemm.call_epilogue import activation_name, halves
+
+_RESIDUAL = 11  # its place among the op's arguments
 
 
 class Matmul(NamedTuple):
@@ -29,8 +31,23 @@ class Matmul(NamedTuple):
     def has_derivative(self) -> bool:
         return bool(self.a.dtype.itemsize > 1)
 
-    def gradients(self, gradient: Any, wanted: Sequence[bool]) -> tuple[Any, Any, Any]:
-        """Of a, b and the bias, from that of the result."""
+    def gradients(self, gradient: Any, wanted: Sequence[bool]) -> list[Any]:
+        """Of a, b, the bias and the residual, from that of the result."""
+        gradients: list[Any] = [None] * len(wanted)
+        if any(wanted[:3]):
+            gradients[:3] = self._of_operands(gradient, wanted)
+        if any(wanted[_RESIDUAL:]):
+            gradients[_RESIDUAL] = gradient
+        return gradients
+
+    def tangent(self, result: Any, tangents: Sequence[Any]) -> Any:
+        """Of the result, from those of a, b, the bias and the residual, any of which may be None."""
+        total = result.new_zeros(result.shape, dtype=torch.float32)
+        if any(each is not None for each in tangents[:3]):
+            total = self._from_operands(total, *tangents[:3])
+        return sum((each for each in tangents[_RESIDUAL:] if each is not None), total).to(result.dtype)
+
+    def _of_operands(self, gradient: Any, wanted: Sequence[bool]) -> tuple[Any, Any, Any]:
         a, b, bias = self.a, self.b, self.bias
         if gradient.dtype != a.dtype or (wanted[2] and activation_name(self.activation) != "none"):
             gradient = gradient.float()  # the bias would add up a rounding error from every row
@@ -50,17 +67,18 @@ class Matmul(NamedTuple):
             of_bias = self._product(rows.new_ones(rows.shape[0]), rows, bias.dtype).reshape(bias.shape)
         return of_a, of_b, of_bias
 
-    def tangent(self, result: Any, tangents: Sequence[Any]) -> Any:
-        """Of the result, from those of a, b and the bias, any of which may be None."""
-        of_a, of_b, of_bias = tangents[:3]
-        total = result.new_zeros(result.shape, dtype=torch.float32)
+    def _from_operands(self, zeros: Any, of_a: Any, of_b: Any, of_bias: Any) -> Any:
+        gated = halves(self.activation) > 1
+        total = torch.cat([zeros, zeros], -1) if gated else zeros
         if of_a is not None:
             total = total + self._product(of_a.to(self.a.dtype), self.b, torch.float32, self.alpha)
         if of_b is not None:
             total = total + self._product(self.a, of_b.to(self.b.dtype), torch.float32, self.alpha)
         if of_bias is not None:
-            total = total + of_bias.float().reshape(result.shape[-1:] if self.b.dim() > 1 else ())
-        return self._through_activation(total).to(result.dtype)
+            total = total + of_bias.float().reshape(total.shape[-1:] if self.b.dim() > 1 else ())
+        if not gated:
+            return self._through_activation(total)
+        return (total * self._through_activation(zeros + 1)).unflatten(-1, (2, -1)).sum(-2)
 
     def _through_activation(self, gradient: Any) -> Any:
         """The fused kernel never stored the activation's input, so it is computed again."""

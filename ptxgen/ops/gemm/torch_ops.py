@@ -8,19 +8,25 @@ from ptxgen.api.dispatch import run
 from ptxgen.api.torch_op import TorchOp, parsed_options
 from ptxgen.ops.gemm.activation_backward import ACTIVATION_BACKWARD
 from ptxgen.ops.gemm.call import MATMUL
+from ptxgen.ops.gemm.call_epilogue import output_columns
 from ptxgen.ops.gemm.gradients import Matmul
 
 
 def _matmul(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, out: Any, *settings: Any) -> Any:
-    activation, alpha, beta, tf32, out_dtype, call_options = settings
+    activation, alpha, beta, tf32, out_dtype, call_options, residual = settings
     options = activation, alpha != 1.0, beta != 0.0, out_dtype, tf32
-    return run(MATMUL, (a, b, bias, scale_a, scale_b, out), options, (alpha, beta), parsed_options(call_options))
+    return run(
+        MATMUL, (a, b, bias, scale_a, scale_b, residual, out), options, (alpha, beta), parsed_options(call_options)
+    )
 
 
 def _like_matmul(a: Any, b: Any, *rest: Any) -> Any:
     torch._check(a.shape[-1] == b.shape[-2:][0], lambda: "b must have a row for each column of a")
-    shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
-    return a.new_empty(shape, dtype=rest[-2] or (torch.bfloat16 if a.dtype.itemsize == 1 else a.dtype))
+    *_, activation, _, _, _, out_dtype, _, residual = rest
+    columns = [output_columns(n, activation) for n in b.shape[1:][-1:]]
+    shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+    usual = residual.dtype if residual is not None else torch.bfloat16 if a.dtype.itemsize == 1 else a.dtype
+    return a.new_empty(shape, dtype=out_dtype or usual)
 
 
 def _derivatives(*arguments: Any) -> Matmul | None:
@@ -41,6 +47,7 @@ TORCH_OPS = [
         _derivatives,
         refusal="matmul on FP8 operands has no gradient",
         autocast=3,
+        optional=("Tensor? residual",),
     ),
     TorchOp(
         "activation_backward",

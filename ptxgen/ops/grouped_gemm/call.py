@@ -5,28 +5,53 @@ from typing import Any, Unpack
 
 from ptxgen.api.dispatch import run
 from ptxgen.api.options import CallOptions
-from ptxgen.api.problem import Operation, Problem, Staging, result_dtype
+from ptxgen.api.problem import Operation, Problem, Staging
 from ptxgen.api.torch_op import TorchOp, needs_torch_op, parsed_options
 from ptxgen.api.views import View
 from ptxgen.dtypes import INTEGERS, s32, u32
 from ptxgen.errors import InputError
 from ptxgen.kernels.epilogue.step import OUTPUT_DTYPES
+from ptxgen.ops.gemm.call_epilogue import epilogue_of, output, output_columns, staged_outputs
 from ptxgen.ops.grouped_gemm.op import DTYPES, MAX_EXPERTS, GroupedGemm, GroupedShape
 
 
 def grouped_matmul(
-    a: Any, b: Any, ids: Any, *, out: Any = None, out_dtype: Any = None, **call_options: Unpack[CallOptions]
+    a: Any,
+    b: Any,
+    ids: Any,
+    *,
+    bias: Any = None,
+    activation: str | None = None,
+    residual: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    **call_options: Unpack[CallOptions],
 ) -> Any:
-    """`out[r] = a[r] @ b[ids[r]].T` for a of [m, k] and b of [experts, n, k]. Any other id gives zeros."""
-    arrays = a, b, ids, out
+    """`out[r] = activation(a[r] @ b[ids[r]].T + bias[ids[r]]) + residual[r]` for b of [experts, n, k].
+
+    A row whose id names no expert has zeros for its product and its bias.
+    """
+    arrays = a, b, ids, bias, residual, out
     if needs_torch_op(arrays):
         from ptxgen.api import torch_ops
 
-        return torch_ops.call("grouped_matmul", arrays, (), out_dtype, call_options)
-    return run(GROUPED_MATMUL, arrays, (out_dtype,), (), call_options)
+        return torch_ops.call(
+            "grouped_matmul", (a, b, ids, out), (), out_dtype, call_options, (bias, activation, residual)
+        )
+    return run(GROUPED_MATMUL, arrays, (activation, out_dtype), (), call_options)
 
 
-def _to_problem(staging: Staging, a: View, b: View, ids: View, out: View | None, out_dtype: Any) -> Problem:
+def _to_problem(
+    staging: Staging,
+    a: View,
+    b: View,
+    ids: View,
+    bias: View | None,
+    residual: View | None,
+    out: View | None,
+    activation: Any,
+    out_dtype: Any,
+) -> Problem:
     a.expect(DTYPES)
     b.expect((a.dtype,))
     ids.expect(INTEGERS)
@@ -40,25 +65,45 @@ def _to_problem(staging: Staging, a: View, b: View, ids: View, out: View | None,
         raise InputError(f"b can have at most {MAX_EXPERTS} experts, but {b}")
     if ids.shape != (m,):
         raise InputError(f"ids must have shape [{m}], an expert for each row of a, but {ids}")
-    result = staging.result(out, (m, n), result_dtype(out_dtype, out, a.dtype, OUTPUT_DTYPES))
+    result = output(staging, out, residual, (m, output_columns(n, activation)), out_dtype, a.dtype)
 
-    rows, weights, product = staging.input(a, "n"), staging.input(b, "n"), staging.output(result)
+    rows, weights = staging.input(a, "n"), staging.input(b, "n")
+    tensors, keys = staged_outputs(staging, [result, residual] if residual else [result])
     ids = replace(ids, dtype=u32) if ids.dtype == s32 else ids  # a negative one is padding either way
-    tensors = {"a": rows.view, "b": weights.view, "c": product.view, "ids": staging.dense(ids, dtype=u32)}
-    keys: dict[str, Any] = rows.shape_keys("a") | weights.shape_keys("b") | product.shape_keys("c")
+    tensors |= {"a": rows.view, "b": weights.view, "ids": staging.dense(ids, dtype=u32)}
+    if bias:
+        bias.expect(OUTPUT_DTYPES)
+        if bias.shape != (experts, n):
+            raise InputError(f"bias must have shape [{experts}, {n}], a row for each expert, but {bias}")
+        tensors["bias"] = staging.dense(bias)
+    keys |= rows.shape_keys("a") | weights.shape_keys("b")
     shape = GroupedShape(m, n, k, experts, **keys)
-    return Problem(GroupedGemm(a.dtype, b.dtype, result.dtype).suited_to([shape]), shape, tensors, result, staging)
+    op = GroupedGemm(a.dtype, b.dtype, result.dtype, epilogue=epilogue_of(bias, activation, residual))
+    return Problem(op.suited_to([shape]), shape, tensors, result, staging)
 
 
-GROUPED_MATMUL = Operation(("a", "b", "ids", "out"), _to_problem, required=3)
+GROUPED_MATMUL = Operation(("a", "b", "ids", "bias", "residual", "out"), _to_problem, required=3)
 
 
-def _grouped_matmul(a: Any, b: Any, ids: Any, out: Any, out_dtype: Any, call_options: str) -> Any:
-    return run(GROUPED_MATMUL, (a, b, ids, out), (out_dtype,), (), parsed_options(call_options))
+def _grouped_matmul(a: Any, b: Any, ids: Any, out: Any, *rest: Any) -> Any:
+    out_dtype, call_options, bias, activation, residual = rest
+    arrays = a, b, ids, bias, residual, out
+    return run(GROUPED_MATMUL, arrays, (activation, out_dtype), (), parsed_options(call_options))
 
 
-def _like_grouped_matmul(a: Any, b: Any, *rest: Any) -> Any:
-    return a.new_empty((a.shape[0], b.shape[1]), dtype=rest[-2] or a.dtype)
+def _like_grouped_matmul(a: Any, b: Any, ids: Any, *rest: Any) -> Any:
+    out_dtype, _, _, activation, residual = rest
+    dtype = out_dtype or (a if residual is None else residual).dtype
+    return a.new_empty((a.shape[0], output_columns(b.shape[1], activation)), dtype=dtype)
 
 
-TORCH_OPS = [TorchOp("grouped_matmul", "Tensor a, Tensor b, Tensor ids", "", _grouped_matmul, _like_grouped_matmul)]
+TORCH_OPS = [
+    TorchOp(
+        "grouped_matmul",
+        "Tensor a, Tensor b, Tensor ids",
+        "",
+        _grouped_matmul,
+        _like_grouped_matmul,
+        optional=("Tensor? bias", "str? activation", "Tensor? residual"),
+    )
+]

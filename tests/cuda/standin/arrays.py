@@ -9,7 +9,7 @@ import numpy as np
 
 import ptxgen
 from ptxgen.api.libraries import library_of
-from ptxgen.cuda import borrowed_context as guest
+from ptxgen.cuda.borrowed_context import _driver, borrowed_context
 from ptxgen.cuda.driver import Driver
 from ptxgen.plan.device import POISON
 
@@ -19,7 +19,7 @@ class Program:
 
     def __init__(self, ordinal=0):
         ptxgen.clear_cache()
-        for cached in (guest.guest, guest._driver, library_of):
+        for cached in (borrowed_context, _driver, library_of):
             cached.cache_clear()
         self.call, self.ordinal = Driver().call, ordinal
         self.context = self.call("cuDevicePrimaryCtxRetain", ordinal)
@@ -43,7 +43,7 @@ class Program:
     def empty(self, kind, shape, dtype):
         """As a pool does, which knows the stream and which no capture minds."""
         self.allocated_on.append(self.stream)
-        with guest.borrowed_context(self.ordinal).beside_captures():
+        with borrowed_context(self.ordinal).beside_captures():
             array = np.empty(shape, dtype)
             return kind(Mirror(self, array, upload=False), array)
 
@@ -138,7 +138,7 @@ def pretend_cupy(program, monkeypatch):
             self.data = SimpleNamespace(ptr=self.address, device_id=program.ordinal)
 
     cuda = SimpleNamespace(
-        Device=lambda ordinal: guest.borrowed_context(ordinal).current(),
+        Device=lambda ordinal: borrowed_context(ordinal).current(),
         get_current_stream=lambda ordinal: SimpleNamespace(
             ptr=program.stream, is_capturing=lambda: bool(program.call("cuStreamIsCapturing", program.stream))
         ),
