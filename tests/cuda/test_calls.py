@@ -337,3 +337,17 @@ def test_a_residual_that_is_out_needs_no_copy_and_one_that_overlaps_it_gets_one(
     program.wait()
     assert_close(out.get(), product(A, B) + np.roll(stream, -shift, 0))
     assert (len(driver.launched), driver.findings) == (launches, [])
+
+
+@with_stand_in
+def test_a_residual_with_padding_and_an_offset_is_read_where_it_is(driver):
+    program, padded = Program(), values(2, 34, 15, dtype="f4")[:, 1:, 3:]
+    a, b, residual, ids = map(program.put, (np.stack([A, -A]), B, padded, np.zeros(33, "i4")))
+    dense = ptxgen.matmul(a, b, activation="swiglu", residual=residual)
+    rows, experts, first = map(program.put, (A, B.T.copy()[None], padded[0]))
+    grouped = ptxgen.grouped_matmul(rows, experts, ids, activation="swiglu", residual=first)
+    program.wait()
+    expected = product(a.view, B, activation="swiglu") + padded
+    assert_close(dense.to_numpy(), expected, np.float32)
+    assert_close(grouped.to_numpy(), expected[0], np.float32)
+    assert driver.findings == [] and not any("strided" in call.entry for call in driver.launched)

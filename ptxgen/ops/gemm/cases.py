@@ -71,7 +71,9 @@ class GemmCases(TiledCases):
             "two batches" if op.contiguous else "one b for every batch": fitted(
                 op, GemmShape(9, n // 2 + 3, k - 1, 2, broadcast_b=True)
             ),
-            "more rows of tiles than one raster group": fitted(op, GemmShape((min(traits.band, 16) + 1) * m - 7, n + 1, 17)),
+            "more rows of tiles than one raster group": fitted(
+                op, GemmShape((min(traits.band, 16) + 1) * m - 7, n + 1, 17)
+            ),
             "nothing to sum": fitted(op, GemmShape(3, 7, 0)),
             "an empty output": fitted(op, GemmShape(0, 7, 3)),
         }
