@@ -123,8 +123,7 @@ class Op(ABC):
 
     def tolerance(self, shape: Any) -> float:
         """The largest `|actual - reference| / max(1, |reference|)` that passes. By default, a few roundings."""
-        outputs = (tensor.dtype for tensor in self.tensors if tensor.role != "input")
-        return max(0.0 if dtype.is_integer else _TOLERANCES.get(dtype, _F32_TOLERANCE) for dtype in outputs)
+        return max(default_tolerance(tensor.dtype) for tensor in self.tensors if tensor.role != "input")
 
     def spec_keys(self) -> dict[str, Any]:
         """The top-level keys of a spec that give this op, beside `op` and `shape`."""
@@ -134,6 +133,10 @@ class Op(ABC):
         """Lines for the head of the PTX: the formula, the types, and what is assumed."""
         summary = (type(self).__doc__ or "").strip().partition("\n")[0].replace("`", "")
         return [summary, ", ".join(f"{tensor.name} {tensor.dtype}" for tensor in self.tensors)]
+
+
+def default_tolerance(dtype: DType) -> float:
+    return 0.0 if dtype.is_integer else _TOLERANCES.get(dtype, _F32_TOLERANCE)
 
 
 def _field_values(op: Op) -> list[tuple[str, Any]]:

@@ -10,17 +10,21 @@ import numpy as np
 
 from ptxgen.errors import PluginError
 from ptxgen.opdef import Case, Op, Shape
+from ptxgen.opdef.op import default_tolerance
 from ptxgen.opdef.plugins import place_of
 from ptxgen.opdef.random_inputs import random_inputs
 from ptxgen.opdef.registry import definition_of
 from ptxgen.plan import Plan
-from ptxgen.plan.arrays import Array
+from ptxgen.plan.arrays import Array, array_dtype
 from ptxgen.plan.device import Device, Finding
 from ptxgen.plan.expr import SMS
 from ptxgen.plan.operands import Operands, Outcome
 from ptxgen.plan.placement import Layout
 
 _CHUNK = 1 << 16  # elements compared at a time: they stay in cache
+_MANY = 256  # so many elements are not all small because their terms happened to cancel
+_NOISE = 1e-12  # what float64 leaves of a result that is really 0
+_HEADROOM = 8
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,15 @@ class Verdict:
 
     @property
     def ok(self) -> bool:
-        return not self.findings and self.max_error is not None and self.max_error <= self.tolerance
+        return not self.findings and not self.wrong
+
+    @property
+    def wrong(self) -> bool:
+        return self.max_error is None or not self.max_error <= self.tolerance
 
     @property
     def problems(self) -> list[str]:
-        wrong = self.max_error is None or self.max_error > self.tolerance
-        return [*map(str, self.findings), *[self.worst] * wrong]
+        return [*map(str, self.findings), *[self.worst] * self.wrong]
 
 
 class Problem:
@@ -83,7 +90,18 @@ class Problem:
 
     def judge(self, outcome: Outcome) -> Verdict:
         verdicts = [self._judge(outcome, name) for name in self.outputs]
-        return max(verdicts, key=lambda verdict: math.inf if verdict.max_error is None else verdict.max_error)
+        return max(verdicts, key=lambda each: (each.wrong, math.inf if each.max_error is None else each.max_error))
+
+    def tolerance(self, name: str) -> float:
+        """The op's own, or else that of the output's type. That shrinks for a small output, or zeros would pass."""
+        if type(self.op).tolerance is not Op.tolerance:
+            return self.op.tolerance(self.shape)
+        dtype, expected = next(each.dtype for each in self.op.tensors if each.name == name), self.outputs[name]
+        largest = max(float(expected.max()), -float(expected.min())) if expected.size >= _MANY else 1.0
+        if dtype.is_integer or not _NOISE < largest < 1 / _HEADROOM:
+            return default_tolerance(dtype)
+        spacing = float(ml_dtypes.finfo(array_dtype(dtype)).smallest_subnormal)  # type: ignore[no-untyped-call]
+        return max(default_tolerance(dtype) * _HEADROOM * largest, spacing)
 
     def _judge(self, outcome: Outcome, name: str) -> Verdict:
         actual, expected = outcome.outputs[name], self.outputs[name]
@@ -92,7 +110,7 @@ class Problem:
         if expected.size:
             index = tuple(int(each) for each in np.unravel_index(at, expected.shape))
             worst = f"{name}{list(index)} is {float(actual[index]):.7g} and should be {expected[index]:.7g}"
-        return Verdict(error if math.isfinite(error) else None, self.op.tolerance(self.shape), outcome.findings, worst)
+        return Verdict(error if math.isfinite(error) else None, self.tolerance(name), outcome.findings, worst)
 
 
 def scaled_error(actual: Array, expected: Array) -> tuple[float, int]:
@@ -104,7 +122,7 @@ def scaled_error(actual: Array, expected: Array) -> tuple[float, int]:
         chunk = slice(start, start + _CHUNK)
         with np.errstate(invalid="ignore"):
             errors = np.abs(got[chunk].astype(np.float64) - wanted[chunk]) / np.maximum(1, np.abs(wanted[chunk]))
-        if not np.isfinite(errors).all():
+        if not np.isfinite(errors).all() and got.dtype.kind not in "iu":
             # Infinity is the right rounding of what lies beyond the type's range.
             largest_finite = float(ml_dtypes.finfo(got.dtype).max)  # type: ignore[no-untyped-call]
             errors[np.isinf(got[chunk]) & (np.sign(got[chunk]) * wanted[chunk] >= largest_finite)] = 0

@@ -49,7 +49,7 @@ def save_case(folder: Path, problem: Problem, plan: Plan, ptx: str, force: bool 
     checks = {}
     for name, values in problem.outputs.items():
         files[f"{name}.expected.npy"] = npy_bytes(_expected(layouts[name], values))
-        dtype, tolerance = layouts[name].tensor.dtype.name, problem.op.tolerance(problem.shape)
+        dtype, tolerance = layouts[name].tensor.dtype.name, problem.tolerance(name)
         checks[name] = {"file": f"{name}.expected.npy", "dtype": dtype, "tolerance": tolerance}
     files["expect.yaml"] = yaml.safe_dump({"outputs": checks}, sort_keys=False, default_flow_style=None)
     write_files({folder / name: content for name, content in files.items()}, _is_of_a_saved_case, force)

@@ -183,3 +183,25 @@ def test_a_call_that_does_not_fit_is_refused(tmp_path, arrays, keywords, cause):
     registry.load_plugin(tmp_path / "plugin.py")
     with pytest.raises(api.InputError, match=cause):
         api.call("rmsnorm", *arrays, device="emulator", **keywords)
+
+
+def verified():
+    return ptxgen("verify", "spec.yaml", "--device", "emulator", *PLUGIN)
+
+
+@pytest.mark.parametrize(("factor", "status"), [("1e-4", 0), ("0.0", 1), ("0.9e-4", 1)])
+def test_a_wrong_kernel_fails_though_its_results_are_all_small(factor, status):
+    source = SOURCE.replace("op.eps) * weight", "op.eps) * weight * 1e-4")
+    Path("plugin.py").write_text(source.replace("* scale *", f"* scale * {factor} *"))
+    assert verified().exit_code == status
+
+
+@pytest.mark.parametrize(("written", "status"), [(5000, 0), (5001, 1)])
+def test_an_integer_output_is_exact_beside_one_of_f16(written, status):
+    source = SOURCE.replace("f16, f32\n", "f16, f32, s32\n").replace("x, weight, y = ", "x, weight, y, index = ")
+    source = source.replace('"output"),', '"output"), Tensor.dense("index", s32, [ROWS], role="output"),')
+    source = source.replace('{"y":', '{"index": np.full(shape.rows, 5000), "y":')
+    store = f"    with b.if_(b.thread.x == 0):\n        index[row] = {written}\n"
+    Path("plugin.py").write_text(source.replace("    return Plan(", f"{store}    return Plan("))
+    result = verified()
+    assert (result.exit_code, "is 5001 and should be 5000" in result.stdout) == (status, bool(status))
