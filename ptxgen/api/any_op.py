@@ -8,7 +8,7 @@ from functools import cache, partial
 from itertools import product
 from typing import Any
 
-from ptxgen.api.dispatch import run
+from ptxgen.api.dispatch import clear_cache, run
 from ptxgen.api.options import CallOptions
 from ptxgen.api.problem import Operation, Problem, Staging
 from ptxgen.api.torch_op import TorchOp, parsed_options
@@ -21,10 +21,14 @@ from ptxgen.plan import Symbol, Tensor, evaluate
 from ptxgen.spec import load_spec
 
 MOST_TENSORS = 8  # in PyTorch's schema
+_called: dict[str, OpDef] = {}
 
 
 def run_op(name: str, arrays: Sequence[Any], out: Any, keys: str, call_options: CallOptions) -> Any:
-    operation = _operation(definition_of(name), keys)
+    if _called.setdefault(name, definition := definition_of(name)) is not definition:
+        _called[name] = definition  # registered again, as in a notebook, and perhaps with the same classes
+        clear_cache()
+    operation = _operation(definition, keys)
     if len(arrays) != len(inputs := operation.names[:-1]):
         raise InputError(f"{name} takes {len(inputs)} arrays ({', '.join(inputs)}), not {len(arrays)}")
     return run(operation, (*arrays, out), (), (), call_options)

@@ -3,10 +3,10 @@
 import hashlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ptxgen.common.files import read_bytes
@@ -17,8 +17,17 @@ _files: set[Path] = set()
 
 
 def watch(file: Path) -> None:
-    """From now on, an exception that passes through this file is its mistake."""
+    """From now on, an exception that passes through this file, or a module beside it, is its mistake."""
     _files.add(file.resolve())
+
+
+def sources_hash(file: Path, used: Sequence[object]) -> str:
+    """Of a file, and of the modules beside it that are among `used` or define any of that. A notebook has no file."""
+    defined = (each.__module__ for each in used if isinstance(each, type | FunctionType))
+    modules = [*(each for each in used if isinstance(each, ModuleType)), *map(sys.modules.get, defined)]
+    files = {Path(name).resolve() for each in modules if each and (name := vars(each).get("__file__"))}
+    own = sorted(each for each in {file, *files} if each.parent == file.parent and each.is_file())
+    return hashlib.sha256(b"".join(each.read_bytes() for each in own)).hexdigest()
 
 
 def run_file(file: Path) -> None:
@@ -45,7 +54,7 @@ def located(error: BaseException) -> PluginError | None:
     """The error with its place, if it arose under a plugin's code. A ConfigError is a refusal, and no mistake."""
     places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
     places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
-    own = [(name, line) for name, line in places if Path(name).resolve() in _files]
+    own = [(name, line) for name, line in places if _is_watched(Path(name).resolve())]
     if not own or isinstance(error, ConfigError):
         return None
     return PluginError(f"{_shown(own[-1][0])}:{own[-1][1]}: {_told(error)}")
@@ -55,6 +64,10 @@ def place_of(function: Callable[..., Any]) -> str:
     """For a function that ended well, and gave something wrong."""
     code = getattr(function, "__code__", None)
     return f"{_shown(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)
+
+
+def _is_watched(file: Path) -> bool:
+    return file in _files or (file.suffix == ".py" and any(file.parent == each.parent for each in _files))
 
 
 def _told(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """The ops that are known: the folders of `ptxgen.ops`, and users' own. A spec alone never has code imported."""
 
 import copyreg
-import hashlib
 import pkgutil
 import re
 import sys
@@ -27,7 +26,7 @@ class _Origin(NamedTuple):
 
     module: str
     file: Path
-    source: str  # a hash of the file as it was then
+    source: str  # a hash of the file, and of those beside it that it uses, as they were then
 
 
 _definitions: dict[str, OpDef] = {}
@@ -44,7 +43,8 @@ def register(definition: OpDef) -> OpDef:
         name, earlier = definition.name, _origins.get(definition.name)
         if name in built_in_ops() or (earlier and earlier.file != file):
             raise PluginError(f"{earlier.file if earlier else 'ptxgen'} already has an op named {name}")
-        source = hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else ""
+        parts = definition.op, definition.shape, definition.reference, definition.inputs
+        source = plugins.sources_hash(file, [*parts, *caller.values()])
         _origins[name] = _Origin(caller["__name__"], file, source)
         configs = {family.config: family.name for family in definition.families_by_name.values()}
         for kind, part in {definition.op: "op", definition.shape: "shape", **configs}.items():
@@ -86,7 +86,7 @@ def families_of(op: str) -> dict[str, Family[Any]]:
 
 
 def plugin_source(op: Op) -> str | None:
-    """For a user's op, a hash of the file that registered it. Results and caches must not outlive that."""
+    """For a user's op, a hash of its source, which is never empty. Results and caches must not outlive that."""
     return origin.source if (origin := _origins.get(op.name)) else None
 
 
@@ -113,7 +113,7 @@ def _revive(name: str, origin: _Origin, part: str, values: dict[str, Any]) -> An
         # A module of a package may use relative imports.
         import_module(origin.module) if re.fullmatch(r"\w+(\.\w+)+", origin.module) else load_plugin(origin.file)
     if _origins[name].source != origin.source:
-        raise PluginError(f"{origin.file} has changed since it was loaded; start again")
+        raise PluginError(f"{origin.file} or a file beside it has changed since it was loaded; start again")
     definition = _definitions[name]
     kind = getattr(definition, part) if part in ("op", "shape") else definition.families_by_name[part].config
     return kind(**values)

@@ -205,3 +205,26 @@ def test_an_integer_output_is_exact_beside_one_of_f16(written, status):
     Path("plugin.py").write_text(source.replace("    return Plan(", f"{store}    return Plan("))
     result = verified()
     assert (result.exit_code, "is 5001 and should be 5000" in result.stdout) == (status, bool(status))
+
+
+def test_a_notebook_that_registers_a_new_kernel_gets_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PTXGEN_CACHE_DIR", str(tmp_path / "cache"))
+    x, weight, cell = np.ones((1, 4), "f4"), np.ones(4, "f4"), SOURCE[SOURCE.index("def plan") :]
+    exec(SOURCE, notebook := {"__name__": "__main__"})
+    for factor in (2, 3):
+        exec(cell.replace("* scale *", f"* scale * {factor}.0 *"), notebook)
+        np.testing.assert_allclose(api.call("rmsnorm", x, weight, device="emulator"), factor * x, rtol=1e-5)
+
+
+def test_a_module_beside_the_plugin_is_part_of_it(tmp_path):
+    def source(text):
+        Path("beside.py").write_text(text)
+        sys.modules.pop("beside", None)
+        registry.load_plugin(tmp_path / "plugin.py")
+        return registry.plugin_source(registry.definition_of("rmsnorm").op())
+
+    edit("register(OpDef(", "from beside import plan\nregister(OpDef(")
+    first, second = "def plan(*_):\n    pass\n", "def plan(*_):\n    return 1 / 0\n"
+    assert source(first) == source(first) != source(second)
+    assert "beside.py:2: ZeroDivisionError" in ptxgen("emit", "spec.yaml", *PLUGIN).stderr
+    del sys.modules["beside"]
