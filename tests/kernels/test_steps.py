@@ -11,7 +11,7 @@ from ptxgen.dtypes import bf16, e4m3, f16, f32, tf32
 from ptxgen.errors import LaunchError, PtxgenError
 from ptxgen.kernels.epilogue.section import ACTIVATIONS, Epilogue
 from ptxgen.ops.gemm.cases import in_place
-from ptxgen.ops.gemm.op import Gemm, GemmShape
+from ptxgen.ops.gemm.op import LAYOUTS, Gemm, GemmShape
 from ptxgen.ops.grouped_gemm.op import GroupedGemm, GroupedShape
 from ptxgen.spec import load_spec
 from ptxgen.verify import Problem, edge_cases
@@ -170,6 +170,12 @@ def test_by_default_a_gated_gemm_is_one_launch_with_no_scratch(target, family):
     shape = GemmShape(8, 256, 32768)  # few tiles and a long k, which call for split-K
     plan = kernel_for(Gemm(layout="nt", epilogue=Epilogue(activation="swiglu")), [shape], target, family=family).plan()
     assert (len(plan.launches), sorted(plan.tensors)) == (1, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_halves_that_are_not_aligned_take_no_second_launch(layout):
+    op = Gemm(layout=layout, epilogue=Epilogue(activation="geglu"))
+    assert len(kernel_for(op, [GemmShape(4096, 2 * 4099, 4096)]).plan().launches) == 1
 
 
 @pytest.mark.parametrize(

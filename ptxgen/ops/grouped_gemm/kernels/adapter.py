@@ -41,6 +41,7 @@ class Grouped:
             check_op=self.check_op,
             tier=dense.tier,
             firm=dense.firm,
+            may_be_default=lambda op, config: dense.may_be_default(op.products, config),
             code_paths=self.code_paths,
         )
 

@@ -4,10 +4,9 @@ from ptxgen.opdef.family import Family
 from ptxgen.ops.gemm.kernels.mma.config import MmaConfig
 from ptxgen.ops.gemm.kernels.mma.cost import estimate, traits
 from ptxgen.ops.gemm.kernels.mma.kernel import plan
-from ptxgen.ops.gemm.kernels.mma.resources import check, check_op
+from ptxgen.ops.gemm.kernels.mma.resources import check, check_op, may_be_default
 from ptxgen.ops.gemm.kernels.mma.space import space
 from ptxgen.ops.gemm.kernels.parts.signature import with_strides
-from ptxgen.ops.gemm.kernels.parts.split_k import writes_no_gated_product
 
 MMA = Family(
     "mma",
@@ -20,7 +19,7 @@ MMA = Family(
     traits=traits,
     check_op=check_op,
     adopt=with_strides,
-    may_be_default=writes_no_gated_product,
+    may_be_default=may_be_default,
 )
 
 __all__ = ["MMA", "MmaConfig"]

@@ -72,3 +72,8 @@ def check_op(op: Gemm, target: Target) -> None:
         hint = "; tensor cores do not multiply true f32, so say tf32 to allow 11-bit inputs" * (op.a_dtype == f32)
         raise ConfigError(f"the mma family takes f16, bf16 or tf32, not {op.a_dtype}{hint}", "dtypes.a")
     check_one_dtype(op, "the mma family")
+
+
+def may_be_default(op: Gemm, config: MmaConfig) -> bool:
+    """A gated GEMM is one launch with no scratch, unless more is asked for."""
+    return op.halves == 1 or (config.splits == 1 and not config.repack)

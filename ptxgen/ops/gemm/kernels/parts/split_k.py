@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
 
 from ptxgen.builder import Builder, Value
 from ptxgen.builder.memory import pack_words
@@ -41,11 +40,6 @@ def split_or_whole(
 def partial_sums(op: Gemm, splits: int) -> Tensor:
     """A gated GEMM's splits each have a layer for the gate, and then one for the up projection."""
     return Tensor.scratch("partials", f32, (splits * op.halves, BATCH, M, op.out_columns))
-
-
-def writes_no_gated_product(op: Gemm, config: Any) -> bool:
-    """A gated GEMM's partial sums are twice as wide as its output, so it takes scratch only if that is asked for."""
-    return op.halves == 1 or config.splits == 1
 
 
 def reduce_splits(op: Gemm, splits: int, target: Target, overlapped: bool = False) -> Launch:

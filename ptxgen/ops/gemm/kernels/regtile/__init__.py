@@ -2,11 +2,10 @@
 
 from ptxgen.opdef.family import Family
 from ptxgen.ops.gemm.kernels.parts.signature import check_scalar_op, with_strides
-from ptxgen.ops.gemm.kernels.parts.split_k import writes_no_gated_product
 from ptxgen.ops.gemm.kernels.regtile.config import RegtileConfig
 from ptxgen.ops.gemm.kernels.regtile.cost import estimate, traits
 from ptxgen.ops.gemm.kernels.regtile.kernel import plan
-from ptxgen.ops.gemm.kernels.regtile.resources import check
+from ptxgen.ops.gemm.kernels.regtile.resources import check, may_be_default
 from ptxgen.ops.gemm.kernels.regtile.space import space
 
 REGTILE = Family(
@@ -19,7 +18,7 @@ REGTILE = Family(
     traits=traits,
     check_op=check_scalar_op,
     adopt=with_strides,
-    may_be_default=writes_no_gated_product,
+    may_be_default=may_be_default,
     tier=2,
 )
 

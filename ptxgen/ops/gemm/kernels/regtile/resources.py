@@ -69,3 +69,8 @@ def check(op: Gemm, config: RegtileConfig, target: Target) -> None:
         rule = f"for {op.a_dtype} the k of a regtile tile is one of {', '.join(map(str, depths(op)))}"
         raise ConfigError(f"{rule}, not {config.tile[2]}", "kernel.tile")
     needs(op, config, target).check(target)
+
+
+def may_be_default(op: Gemm, config: RegtileConfig) -> bool:
+    """A gated GEMM is one launch with no scratch, unless more is asked for."""
+    return op.halves == 1 or config.splits == 1
