@@ -9,9 +9,10 @@ shape: {m: 512, n: 512, k: 512}  # also batch, and the row strides lda, ldb and 
 dtypes: {a: f16, b: f16, out: f16}  # f32, tf32, f16, bf16, e4m3 or e5m2; sums are always f32
 layout: nn                      # n: a is [m, k] and b is [k, n], row-major. t: stored transposed
 
-# epilogue:                     # out = activation(alpha * a @ b + beta * out + bias)
+# epilogue:                     # out = activation(alpha * a @ b + beta * out + bias) + residual
 #   bias: f32                   # the dtype of a vector of n values
-#   activation: gelu            # none, relu, gelu or silu
+#   activation: gelu            # or relu, relu2, gelu_erf or silu; swiglu and geglu are gated, and halve n
+#   residual: f16               # the dtype of a tensor shaped like out
 
 # kernel:                       # a cost model chooses whatever is left out
 #   family: mma                 # auto, scalar, tensor_core, or one family by name

@@ -13,6 +13,9 @@ shape:                          # a is [m, k], b is [experts, n, k], and ids is 
   routing: random               # the ids to try: random, even, skewed, single or sparse
 dtypes: bf16                    # f16, bf16 or f32; sums are always f32
 
+# epilogue:                     # as in a GEMM
+#   bias: f32                   # the dtype of [experts, n] values
+#   activation: swiglu          # gated: out has n / 2 columns
 # kernel:                       # a cost model chooses whatever is left out
 #   family: mma                 # auto, scalar, tensor_core, or one family by name
 #   tile: [64, 128, 64]         # m, n, k

@@ -66,7 +66,9 @@ class MmaMainloop:
         ]
 
         b.comment("Sums and fragments start at zero")
-        self._sums = {(top, left): [b.var(f32, 0.0) for _ in range(4)] for top in self._rows for left in self._columns}
+        self._accumulators = {
+            (top, left): [b.var(f32, 0.0) for _ in range(4)] for top in self._rows for left in self._columns
+        }
         self._fragments = [
             [[b.var(b32, 0) for _ in range(loader.words)] for loader in self._loaders]
             for _ in range(1 + config.prefetch)
@@ -97,8 +99,8 @@ class MmaMainloop:
 
         lane = b.thread.x % warp.SIZE
         runs: dict[tuple[int, int], tuple[Value, ...]] = {}
-        for (top, left), sums in self._sums.items():
-            runs[top, left], runs[top + BLOCK, left] = tuple(sums[:2]), tuple(sums[2:])
+        for (top, left), accumulators in self._accumulators.items():
+            runs[top, left], runs[top + BLOCK, left] = tuple(accumulators[:2]), tuple(accumulators[2:])
         row, column = self._first_row + lane // 4, self._first_column + lane % 4 * 2
         return Fragment(*self._config.tile[:2], self._band, row, column, runs)
 
@@ -155,7 +157,7 @@ class MmaMainloop:
         b = [register for half in halves for register in half]
         rows = list(enumerate(self._rows))
         return [
-            partial(warp.mma, self._sums[top, left], a[4 * i : 4 * i + 4], b[2 * j : 2 * j + 2], self._dtype)
+            partial(warp.mma, self._accumulators[top, left], a[4 * i : 4 * i + 4], b[2 * j : 2 * j + 2], self._dtype)
             for j, left in enumerate(self._columns)
             for i, top in (reversed(rows) if j % 2 else rows)
         ]

@@ -1,4 +1,4 @@
-"""GEMM in true f32, with a tile of sums in each thread's registers."""
+"""GEMM in true f32, with a tile of accumulators in each thread's registers."""
 
 from ptxgen.opdef.family import Family
 from ptxgen.ops.gemm.kernels.parts.signature import check_scalar_op, with_strides

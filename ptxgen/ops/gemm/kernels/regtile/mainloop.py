@@ -1,4 +1,4 @@
-"""The k loop: each thread adds outer products to its own tile of sums."""
+"""The k loop: each thread adds outer products to its own tile of accumulators."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -65,12 +65,12 @@ class RegtileMainloop:
         ]
         self._width = rhs[0].extent
         self._columns = [half * self._width + across for half, each in enumerate(self._rhs) for across in each.offsets]
-        self._sums = {place: b.var(f32, 0.0) for place in product(self._lhs.offsets, self._columns)}
+        self._accumulators = {place: b.var(f32, 0.0) for place in product(self._lhs.offsets, self._columns)}
 
     def multiply(self) -> Fragment:
         self._pipeline.run(lambda stage: self._add_products(stage, 0, self._config.tile[2]), self._add_in_a_loop)
         runs = {
-            (down, across): tuple[Value, ...](self._sums[down, across + index] for index in range(VECTOR))
+            (down, across): tuple[Value, ...](self._accumulators[down, across + index] for index in range(VECTOR))
             for down, across in product(self._lhs.offsets, self._columns[::VECTOR])
         }
         rows, columns, _ = self._config.tile
@@ -86,5 +86,5 @@ class RegtileMainloop:
         downs, acrosses = self._lhs.offsets, self._columns
         for k, (index, down) in product(range(depth), enumerate(downs)):
             for across in reversed(acrosses) if index % 2 else acrosses:  # each shares a factor with the last
-                total, (half, within) = self._sums[down, across], divmod(across, self._width)
+                total, (half, within) = self._accumulators[down, across], divmod(across, self._width)
                 self._b.emit("fma.rn.f32", total, of_a(down, k), of_b[half](within, k), total)

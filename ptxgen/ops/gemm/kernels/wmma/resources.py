@@ -55,14 +55,14 @@ def staging(op: Gemm, config: WmmaConfig) -> PaddedTile:
 
 def needs(op: Gemm, config: WmmaConfig, target: Target) -> Needs:
     tiles, (rows, columns) = operand_tiles(op, config.tile), config.warp_tile
-    sums, matrices = rows * columns // warp.SIZE, (rows + columns) // 4
-    registers = sums + 2 * matrices + copy_registers(tiles, config.threads, target) + 40
+    accumulators, matrices = rows * columns // warp.SIZE, (rows + columns) // 4
+    registers = accumulators + 2 * matrices + copy_registers(tiles, config.threads, target) + 40
     shared = max(pipeline_size(tiles, config.stages), op.halves * staging(op, config).size)
-    return Needs(config.threads, shared, sums + matrices + 16, registers)
+    return Needs(config.threads, shared, accumulators + matrices + 16, registers)
 
 
 def adopt(op: Gemm) -> Gemm:
-    """The output leaves four sums at a time, so it needs no more alignment than that."""
+    """The output leaves four accumulators at a time, so it needs no more alignment than that."""
     return assuming(op, replace(op.alignment, c=min(op.alignment.c, 4 * op.out_dtype.size)))
 
 
