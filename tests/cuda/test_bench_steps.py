@@ -30,7 +30,8 @@ def test_the_gpus_reference_agrees_with_numpy_and_judges_our_kernel(driver, kind
         stage, judge = kind(op.suited_to([shape]), shape).stage(gpu, 0, cleanup)
         assert not judge().ok
         plan = kernel_for(op, [shape], family="mma", tile=(32, 32, 32), warps=(1, 2), stages=2).plan()
-        stage.run(plan, plan.ptx())
+        scratch = {name: stage.place(each) for name, each in plan.tensors.items() if each.role == "scratch"}
+        assert stage.run(plan, plan.ptx(), **scratch) == []
         assert judge().problems == []
 
 

@@ -203,6 +203,6 @@ def test_other_dtypes_and_too_many_experts_are_refused():
 
 def test_the_reference_on_numbers_worked_by_hand():
     inputs = {"a": np.float16([[[1, 2], [3, 4], [5, 6]]]), "b": np.float16([[[1], [0]], [[10], [1]]])}
-    result = reference(GroupedShape(3, 1, 2, 2), inputs | {"ids": np.uint32([1, 2, 0])})
+    result = reference(GroupedGemm(), GroupedShape(3, 1, 2, 2), inputs | {"ids": np.uint32([1, 2, 0])})["c"]
     assert result.tolist() == [[[12], [0], [5]]]
     assert routed_ids(GroupedShape(8, routing="sparse"), 0).tolist() == [PADDING, 3, 2, 1, 0, 3, 2, PADDING]

@@ -116,9 +116,9 @@ def test_any_one_dropped_synchronisation_of_a_wgmma_kernel(ptxas, op, choices):
     }
 
 
-def test_any_one_dropped_synchronisation_of_a_postponed_epilogue(ptxas, monkeypatch):
+def test_any_one_dropped_synchronisation_of_deferred_stores(ptxas, monkeypatch):
     monkeypatch.setattr(
-        "ptxgen.ops.gemm.kernels.wgmma.staging._POSTPONED_SUMS", [20]
+        "ptxgen.ops.gemm.kernels.wgmma.staging._DEFERRED_ACCUMULATORS", [20]
     )  # a small tile that no other test has
     kernel = emit("broken", wgmma(Gemm(out_dtype=bf16, layout="tt"), tile=(128, 40, 16), **PAIR), [GemmShape()])
     assert "hold the results" in kernel.ptx
