@@ -283,6 +283,8 @@ class Builder:
     def launch(self, grid: Dim | Sequence[Dim]) -> Launch:
         """The finished kernel with how to launch it. Its parameters are the tensor maps, the pointers and the rest."""
         x, y, z = (*grid, 1, 1)[:3] if isinstance(grid, Sequence) else (grid, 1, 1)
+        for side in (side for side in (x, y, z) if not isinstance(side, Dim)):
+            raise BuildError(f"the host works out the grid, so it takes ints and Symbols, not {side!r}")
         declared = (argument for argument, _ in self._arguments.values())
         arguments = tuple(sorted(declared, key=lambda each: (each.tensor is None, isinstance(each.source, Tensor))))
         directives = [ir.Directive("reqntid", self.dimensions)]

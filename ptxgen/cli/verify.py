@@ -93,10 +93,10 @@ def _print(title: str, found: "Verification") -> None:
         verdict = result.verdict
         error = "not finite" if verdict.max_error is None else f"{verdict.max_error:.1e}"
         figures = {"max error": error, "limit": f"{verdict.tolerance:.1e}", "result": "ok" if verdict.ok else "FAILED"}
-        return {"case": result.case.purpose, **figures, "m x n x k": str(result.case.shape)}
+        return {"case": result.case.purpose, **figures, "shape": str(result.case.shape)}
 
     not_run = [
-        {"case": "the spec's shape", "result": "not run", "m x n x k": f"{shape}: {why}"}
+        {"case": "the spec's shape", "result": "not run", "shape": f"{shape}: {why}"}
         for shape, why in found.skipped.items()
     ]
     print_table(title, [*map(row, found.results), *not_run])

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any
+from typing import Any, get_args
 
 from ptxgen.errors import PluginError
 from ptxgen.opdef.definition import OpDef
@@ -10,6 +10,7 @@ from ptxgen.opdef.family import KINDS, Family
 from ptxgen.opdef.keys import field_schema
 from ptxgen.opdef.op import Op, Shape
 from ptxgen.plan import Tensor
+from ptxgen.plan.tensor import Role
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _COMMON_KEYS = ("format", "name", "op", "target", "shape", "kernel", "tune")
@@ -38,6 +39,10 @@ def check_definition(definition: OpDef) -> None:
 
     op = definition.op()
     _need(all(isinstance(each, Tensor) for each in op.tensors), "tensors must be a tuple of Tensors")
+    for tensor in op.tensors:
+        roles = ", ".join(get_args(Role))
+        _need(tensor.role in get_args(Role), f"the role of {tensor.name} is one of {roles}, not {tensor.role!r}")
+    _need(len({each.name for each in op.tensors}) == len(op.tensors), "two tensors have one name")
     _need(any(each.role != "input" for each in op.tensors), 'none of the tensors has the role "output"')
     op.elements(definition.shape(), op.tensors)  # which names a symbol that has no value
 
@@ -53,6 +58,8 @@ def _check_fields(kind: Any, derived: bool) -> None:
         if derived:
             _check_name(each.name, f"a field of {kind.__name__}")
             field_schema(each)
+            mistyped = each.type in (float, "float") and type(each.default) is not float  # the default sets the type
+            _need(not mistyped, f"{kind.__name__}.{each.name} is a float, so write its default with a decimal point")
 
 
 def _check_name(name: object, what: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import fields
 from itertools import islice
 from typing import Any
 
-from ptxgen.dtypes import f32, tf32
+from ptxgen.dtypes import DTYPES, DType, f32, tf32
 from ptxgen.errors import ConfigError, suggest
 from ptxgen.opdef.family import KINDS, Axes, Candidate, Family, expected_form
 from ptxgen.opdef.gpus import typical_gpu
@@ -79,9 +79,16 @@ def _own_axes(family: Family[Any], axes: Axes) -> Axes:
     own = {}
     for option in fields(family.config):
         if option.name in axes:
-            values = (tuple(value) if isinstance(value, list) else value for value in axes[option.name])
+            values = (_as_held(value, option.default) for value in axes[option.name])
             own[option.name] = [value for value in dict.fromkeys(values) if _length(value) == _length(option.default)]
     return own
+
+
+def _as_held(value: Any, default: object) -> Any:
+    """In a config, from as a spec writes it."""
+    if isinstance(default, DType) and isinstance(value, str):
+        return DTYPES.get(value, value)
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _length(value: object) -> int | None:

@@ -1,11 +1,12 @@
 """What a family of kernels provides."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cache, partial
 from itertools import product
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from ptxgen.dtypes import DType
 from ptxgen.errors import BuildError, ConfigError, PluginError
 from ptxgen.opdef.gpus import Gpu
 from ptxgen.opdef.op import Op, Shape
@@ -35,16 +36,23 @@ def axes_of(kernel: Mapping[str, Any], tune: Axes) -> dict[str, Sequence[Any]]:
 
 
 def check_ranges(config: Any) -> None:
-    for name, most in _ranges(config.__class__):
+    for name, least, most in _ranges(config.__class__):
         value = getattr(config, name)
         for side in value if isinstance(value, tuple) else (value,):
-            if not 1 <= side <= most:
-                raise ConfigError(f"{name} must lie between 1 and {most}, not {setting_text(value)}", f"kernel.{name}")
+            if not least <= side <= most:
+                raise ConfigError(
+                    f"{name} must lie between {least} and {most}, not {setting_text(value)}", f"kernel.{name}"
+                )
 
 
 @cache
-def _ranges(config: Any) -> list[tuple[str, int]]:
-    return [(each.name, each.metadata["most"]) for each in fields(config) if each.metadata.get("most")]
+def _ranges(config: Any) -> list[tuple[str, int, int]]:
+    """A number starts at 1, unless its default or a choice is 0."""
+    limited = (each for each in fields(config) if each.metadata.get("most"))
+    return [
+        (each.name, 0 if 0 in (each.default, *each.metadata.get("choices", ())) else 1, each.metadata["most"])
+        for each in limited
+    ]
 
 
 def _any_op(op: Op, target: Target) -> None:
@@ -132,7 +140,17 @@ class Candidate:
         known = [tensor.name for tensor in self.op.tensors]
         for name in (name for name, tensor in plan.tensors.items() if tensor.role != "scratch" and name not in known):
             raise PluginError(f"{place_of(self.family.plan)}: it uses {name}, which is not among the op's tensors")
+        self._check_symbols(plan)
         return Plan(*plan.launches, requirements=(*plan.requirements, *self.op.requirements))
+
+    def _check_symbols(self, plan: Plan) -> None:
+        from ptxgen.opdef.registry import definition_of, plugin_source  # which imports this module
+
+        if plugin_source(self.op):
+            known = self.op.sizes(definition_of(self.op).shape())
+            for name in (name for name, each in plan.symbols.items() if name not in known and each.default is None):
+                rule = "it must be named for an int field of the shape, or a float field of the op"
+                raise PluginError(f"{place_of(self.family.plan)}: the Symbol {name} has no value; {rule}")
 
     def traits(self) -> KernelTraits:
         return self.family.traits(self.op, self.config)
@@ -148,11 +166,15 @@ class Candidate:
 
     def settings(self) -> dict[str, Any]:
         """As a spec's `kernel` section."""
-        values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self.config).items()}
+        values = {each.name: _as_written(getattr(self.config, each.name)) for each in fields(self.config)}
         return {"family": self.family.name, **values}
 
     def __str__(self) -> str:
         return settings_text(self.settings())
+
+
+def _as_written(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value.name if isinstance(value, DType) else value
 
 
 def any_candidate(candidate: Candidate) -> bool:

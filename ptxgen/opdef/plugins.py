@@ -72,6 +72,7 @@ def _is_watched(file: Path) -> bool:
 
 def _told(error: BaseException) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
+    message += "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
     return message if isinstance(error, PtxgenError) else f"{type(error).__name__}: {message}"
 
 

@@ -8,18 +8,17 @@ from typing import Self
 import ml_dtypes
 import numpy as np
 
-from ptxgen.errors import PluginError
 from ptxgen.opdef import Case, Op, Shape
 from ptxgen.opdef.op import default_tolerance
-from ptxgen.opdef.plugins import place_of
 from ptxgen.opdef.random_inputs import random_inputs
-from ptxgen.opdef.registry import definition_of
+from ptxgen.opdef.registry import definition_of, plugin_source
 from ptxgen.plan import Plan
 from ptxgen.plan.arrays import Array, array_dtype
 from ptxgen.plan.device import Device, Finding
 from ptxgen.plan.expr import SMS
 from ptxgen.plan.operands import Operands, Outcome
 from ptxgen.plan.placement import Layout
+from ptxgen.verify.plugin_data import checked_inputs, checked_outputs
 
 _CHUNK = 1 << 16  # elements compared at a time: they stay in cache
 _MANY = 256  # so many elements are not all small because their terms happened to cancel
@@ -53,7 +52,8 @@ class Problem:
         if sms is not None:
             self.sizes[SMS.name] = sms
         self._definition = definition = definition_of(op)
-        self.inputs = (definition.part(definition.inputs) or random_inputs)(op, shape, seed)
+        make = definition.part(definition.inputs) or random_inputs
+        self.inputs = checked_inputs(make, op, shape, seed) if plugin_source(op) else make(op, shape, seed)
 
     @classmethod
     def of(cls, case: Case, seed: int = 0) -> Self:
@@ -62,17 +62,13 @@ class Problem:
     @cached_property
     def outputs(self) -> dict[str, Array]:
         reference = self._definition.part(self._definition.reference)
-        outputs = reference(self.op, self.shape, self.inputs)
+        if plugin_source(self.op):
+            outputs = checked_outputs(reference, self.op, self.shape, self.inputs)
+        else:
+            outputs = reference(self.op, self.shape, self.inputs)
         written = {each.name: Layout(each, self.sizes).shape for each in self.op.tensors if each.role != "input"}
-        found = {name: np.shape(each) for name, each in outputs.items()} if isinstance(outputs, dict) else None
-        counts = {name: math.prod(each) for name, each in (found or {}).items()}
-        if not found or counts != {
-            name: math.prod(each) for name, each in written.items()
-        }:  # or one would go unchecked
-            wanted = f"it must return a dict of arrays of the shapes {written}"
-            raise PluginError(f"{place_of(reference)}: {wanted}, not {found or type(outputs).__name__}")
         return {
-            name: np.asarray(outputs[name], np.float64).reshape(shape if math.prod(shape) else found[name])
+            name: np.asarray(outputs[name], np.float64).reshape(shape if math.prod(shape) else np.shape(outputs[name]))
             for name, shape in written.items()
         }
 

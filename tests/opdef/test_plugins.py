@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import ptxgen as api
+from ptxgen.dtypes import f16
 from ptxgen.opdef import registry
+from ptxgen.verify.problem import Problem
 from tests.support import ROOT, ptxgen, write_spec
 
 EXAMPLE = ROOT / "examples" / "rmsnorm"
@@ -133,6 +135,16 @@ def test_a_mistake_gets_its_file_and_line(old, new, command, cause):
         ("    rows: int = 4096\n", "    rows: int\n", "rows needs a default"),
         ('Symbol("columns")', 'Symbol("cols")', "cols"),
         (', role="output"', "", "role"),
+        ('role="output"', 'role="out"', "the role of y is one of"),
+        ('dense("weight"', 'dense("x"', "two tensors have one name"),
+        ("option(1e-6,", "option(1,", "decimal point"),
+        ('Symbol("eps"', 'Symbol("epsilon"', "the Symbol epsilon has no value"),
+        ("grid=ROWS", "grid=b.size(ROWS)", "the host works out the grid"),
+        ("x / np.sqrt(mean + op.eps) * weight", "x.T", r"shapes \{'y': \(3, 70\)\}, not \{'y': \(70, 3\)\}"),
+        ("x / np.sqrt(mean + op.eps) * weight", "x * np.nan", "its y has a NaN"),
+        ("x / np.sqrt(mean + op.eps) * weight", "x[5]", "IndexError.*the shape was rows=3 columns=70"),
+        ("], reference))", "], reference, lambda *_: {}))", "no NumPy array for x"),
+        ("], reference))", "], reference, lambda *_: {'x': np.ones((3, 70))}))", "x must be float16"),
     ],
 )
 def test_a_part_that_is_wrong_as_a_whole_is_named(old, new, cause):
@@ -228,3 +240,22 @@ def test_a_module_beside_the_plugin_is_part_of_it(tmp_path):
     assert source(first) == source(first) != source(second)
     assert "beside.py:2: ZeroDivisionError" in ptxgen("emit", "spec.yaml", *PLUGIN).stderr
     del sys.modules["beside"]
+
+
+def test_a_reference_may_change_its_inputs_and_never_gets_an_empty_problem(tmp_path):
+    edit('    return {"y":', '    x.max(axis=1), inputs["x"].fill(0)\n    return {"y":')
+    registry.load_plugin(tmp_path / "plugin.py")
+    definition = registry.definition_of("rmsnorm")
+    empty, small = (Problem(definition.op(), definition.shape(2, columns)) for columns in (0, 3))
+    assert (empty.expected.size, small.expected.all(), small.inputs["x"].all()) == (0, True, True)
+
+
+def test_a_setting_may_be_a_dtype_or_0(tmp_path):
+    more = (
+        '    sums: DType = option(f32, "", choices=(f16, f32))\n    skew: int = option(0, "", most=4, choices=(0, 1))\n'
+    )
+    edit("class Config:\n", f"class Config:\n{more}")
+    registry.load_plugin(tmp_path / "plugin.py")
+    kernel = api.emit_kernel({"op": "rmsnorm", "kernel": {"sums": "f16"}})
+    assert (kernel.candidate.config.sums, kernel.candidate.config.skew) == (f16, 0)
+    assert kernel.candidate.settings() == {"family": "block_per_row", "sums": "f16", "skew": 0, "warps": 4}
