@@ -1,11 +1,12 @@
 """NAME.h. It says nothing of the kernels, so that tuning again leaves it as it is."""
 
 from ptxgen.export import literals
-from ptxgen.export.names import in_comment, prefix_of, stem_of
+from ptxgen.export.names import check_fields, in_comment, prefix_of, stem_of
 from ptxgen.opdef.interface import Interface
 
 
 def header_text(name: str, interface: Interface) -> str:
+    check_fields([*interface.operands, *(number.symbol.name for number in interface.numbers)])
     fields = {f"uint64_t {operand};": meaning for operand, meaning in interface.operands.items()}
     for number in interface.numbers:
         fields[f"{'int64_t' if number.symbol.dtype.is_integer else 'float'} {number.symbol};"] = number.meaning
@@ -23,4 +24,10 @@ def header_text(name: str, interface: Interface) -> str:
 
 
 def size_parameters(interface: Interface) -> str:
-    return ", ".join(f"int64_t {size}" for size in interface.sizes)
+    """They follow `args`."""
+    return "".join(f", int64_t {parameter_name(size.name)}" for size in interface.sizes)
+
+
+def parameter_name(size: str) -> str:
+    """`NAME_init` has other uses for a few names."""
+    return f"{size}_" if size in ("args", "arguments", "memset", "x") else size

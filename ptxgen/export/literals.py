@@ -1,5 +1,6 @@
 """Numbers, text and bytes as C that every compiler takes."""
 
+import re
 import struct
 from collections.abc import Iterator
 from importlib.resources import files
@@ -10,6 +11,7 @@ from ptxgen.dtypes import DType
 _LONGEST_STRING = 4000  # C99 promises 4,095 characters, even after adjacent literals are joined
 _LONGEST_LINE = 500  # escaped, that stays within C99's 4,095 for a line
 _WORDS_IN_A_LINE = 6
+_NOT_IN_A_COMMENT = re.compile(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)")
 _ESCAPES = {byte: f"\\{byte:03o}" for byte in range(256) if not 32 <= byte < 127}
 _ESCAPES |= {ord("\n"): r"\n", ord("\t"): r"\t", ord('"'): r"\"", ord("\\"): r"\\", ord("?"): r"\?"}
 
@@ -20,7 +22,8 @@ def template(file: str, /, **values: object) -> str:
 
 
 def comment_lines(lines: list[str]) -> str:
-    return "\n".join(f" * {line}".rstrip() for line in lines)
+    """A space goes into whatever would open or close a comment, or be a trigraph."""
+    return "\n".join(f" * {_NOT_IN_A_COMMENT.sub(' ', line)}".rstrip() for line in lines)
 
 
 def string(text: str | bytes) -> str:

@@ -79,7 +79,7 @@ def _require(body: Statements, requirement: Requirement) -> None:
 
 
 def _has_elements(tensor: Tensor) -> Dim:
-    return minimum(reduce(minimum, tensor.shape), 1)
+    return reduce(minimum, (*tensor.shape, 1))
 
 
 def _span(tensor: Tensor) -> Dim:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ptxgen.export import literals
-from ptxgen.export.header import size_parameters
+from ptxgen.export.header import parameter_name, size_parameters
 from ptxgen.export.names import in_comment, prefix_of, stem_of
 from ptxgen.export.plans import plan_function
 from ptxgen.export.selection import Route
@@ -79,11 +79,11 @@ def _init(prefix: str, interface: Interface) -> str:
     body.add("arguments *const x = args;", "if (x == NULL) return;", "memset(x, 0, sizeof *x);")
     for number in interface.numbers:
         if number.initial is None:
-            value = number.symbol.name
+            value = parameter_name(number.symbol.name)
         else:
             value = literals.single(number.initial) if isinstance(number.initial, float) else body.value(number.initial)
         body.add(f"x->{number.symbol} = {value};")
-    return body.function(f"void {prefix}_init({prefix}_args *args, {size_parameters(interface)})")
+    return body.function(f"void {prefix}_init({prefix}_args *args{size_parameters(interface)})")
 
 
 def _check_fields(interface: Interface) -> str:

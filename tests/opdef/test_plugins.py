@@ -259,3 +259,35 @@ def test_a_setting_may_be_a_dtype_or_0(tmp_path):
     kernel = api.emit_kernel({"op": "rmsnorm", "kernel": {"sums": "f16"}})
     assert (kernel.candidate.config.sums, kernel.candidate.config.skew) == (f16, 0)
     assert kernel.candidate.settings() == {"family": "block_per_row", "sums": "f16", "skew": 0, "warps": 4}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"for each row of x": "or */ /* ??/"},
+        {'dense("x"': 'dense("source"', "rows": "x", "columns": "args"},
+        {
+            'Symbol("rows"), Symbol("columns")': "2, 8",
+            "rows: int = 4096": "pass",
+            "columns: int = 4096": "",
+            "self.rows * self.columns": "16",
+        },
+        {"self.dtype, [COLUMNS])": "self.dtype, [])", "weight[column]": "weight[()]"},
+    ],
+    ids=["a docstring", "sizes named x and args", "no sizes", "a tensor with no axes"],
+)
+def test_its_export_compiles_with(tmp_path, changes):
+    source = SOURCE
+    for old, new in changes.items():
+        source = source.replace(old, new)
+    Path("plugin.py").write_text(source)
+    registry.load_plugin(tmp_path / "plugin.py")
+    _, file = api.export_kernel({"op": "rmsnorm"}).write("c")
+    subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "-fsyntax-only", file], check=True)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("default", "cannot be a name in C"), ("rows", "both named rows")])
+def test_a_name_that_c_cannot_have_is_refused(name, cause):
+    edit('dense("weight"', f'dense("{name}"')
+    result = ptxgen("export", "spec.yaml", "--out", "c", *PLUGIN)
+    assert (result.exit_code, cause in result.stderr, Path("c").exists()) == (2, True, False)

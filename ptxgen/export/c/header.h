@@ -38,7 +38,7 @@ ${fields}
 } ${prefix}_args;
 
 /* Sets every field for operands with no padding. The addresses become 0. */
-void ${prefix}_init(${prefix}_args *args, ${sizes});
+void ${prefix}_init(${prefix}_args *args${sizes});
 
 /* Loads the kernels into the calling thread's current context. Keep the handle: any thread may use it, at any time. */
 int ${prefix}_load(${prefix}_handle **handle, ptxgen_error *error);
