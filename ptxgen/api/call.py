@@ -6,6 +6,7 @@ from typing import Any
 from ptxgen.api.any_op import MOST_TENSORS, run_op
 from ptxgen.api.options import CallOptions
 from ptxgen.api.torch_op import needs_torch_op
+from ptxgen.dtypes import DTYPES
 
 
 def call(op: str, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
@@ -23,4 +24,8 @@ def call(op: str, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else str(value)  # NumPy's numbers, and dtypes
+    """NumPy's numbers, and dtypes by a spec's names for them."""
+    if hasattr(value, "item") and not isinstance(value, type):
+        return value.item()
+    name = getattr(value, "__name__", str(value))
+    return next((each.name for each in DTYPES.values() if each.array_name == name and each.kind != "bits"), name)

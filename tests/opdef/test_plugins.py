@@ -177,7 +177,7 @@ def test_it_is_called_on_arrays_and_the_cache_notices_a_change(tmp_path, monkeyp
         assert (y.shape, y.dtype) == (x.shape, dtype)
         np.testing.assert_allclose(y, factor * rmsnorm(x, weight, 0.5), rtol=2e-3)
     out = np.zeros_like(x)
-    assert api.call("rmsnorm", x, weight, out=out, kernel={"warps": 1}, device="emulator") is out
+    assert api.call("rmsnorm", x, weight, out=out, dtype=dtype, kernel={"warps": 1}, device="emulator") is out
     np.testing.assert_allclose(out, 2 * rmsnorm(x, weight), rtol=2e-3)
 
 
