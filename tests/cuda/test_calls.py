@@ -350,4 +350,5 @@ def test_a_residual_with_padding_and_an_offset_is_read_where_it_is(driver):
     expected = product(a.view, B, activation="swiglu") + padded
     assert_close(dense.to_numpy(), expected, np.float32)
     assert_close(grouped.to_numpy(), expected[0], np.float32)
-    assert driver.findings == [] and not any("strided" in call.entry for call in driver.launched)
+    assert driver.findings == []
+    assert not any("strided" in call.entry for call in driver.launched)
