@@ -169,6 +169,12 @@ class Candidate:
         values = {each.name: _as_written(getattr(self.config, each.name)) for each in fields(self.config)}
         return {"family": self.family.name, **values}
 
+    @property
+    def tie_break(self) -> tuple[int, str]:
+        """With no cost model every estimate is the same, and the config nearest to the default should win."""
+        modelled = self.family.estimate is not _at_the_roofline
+        return 0 if modelled else sum(getattr(self.config, f.name) != f.default for f in fields(self.config)), str(self)
+
     def __str__(self) -> str:
         return settings_text(self.settings())
 

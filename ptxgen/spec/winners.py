@@ -82,7 +82,7 @@ def stored_winner(spec: Spec, results: Path, target: Target | None = None, gpu: 
 
 
 def _best(kernels: list[Confirmed]) -> Confirmed:
-    ordered = sorted([each for each in kernels if each.exact] or kernels, key=lambda each: str(each.candidate))
+    ordered = sorted([each for each in kernels if each.exact] or kernels, key=lambda each: each.candidate.tie_break)
     return fastest(
         (each, each.entry, each.entry.race and (each.entry.path.parent, each.entry.race)) for each in ordered
     )

@@ -82,9 +82,9 @@ class Trial(TrialResult):
 def ranked(trials: list[Trial]) -> list[Trial]:
     """The finalists, then the others, each fastest first, and last the failures. Ties always fall the same way."""
 
-    def place(trial: Trial) -> tuple[bool, bool, float, bool, str]:
+    def place(trial: Trial) -> tuple[bool, bool, float, bool, tuple[int, str]]:
         failed, twin = trial.time_ms is None, trial.same_code_as is not None
-        return failed, trial.stage != "final", trial.time_ms or 0.0, twin, str(trial.candidate)
+        return failed, trial.stage != "final", trial.time_ms or 0.0, twin, trial.candidate.tie_break
 
     return sorted(trials, key=place)
 

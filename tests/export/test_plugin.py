@@ -1,20 +1,48 @@
-"""A user's op as C."""
+"""A user's own op, from exported C."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
 
 from ptxgen.cuda import CudaDevice
 from ptxgen.opdef import registry
 from ptxgen.spec import load_spec
 from tests.cuda.standin.worker import with_stand_in
-from tests.export.harness import Program
+from tests.export.harness import OK, REFUSED, Program
 from tests.support import ROOT
+
+pytestmark = pytest.mark.usefixtures("ptxas")
+SOURCE = (ROOT / "examples" / "rmsnorm" / "rmsnorm.py").read_text()
+
+
+def load(monkeypatch, source):
+    for name in registry.built_in_ops():
+        registry.definition_of(name)
+    monkeypatch.setattr(registry, "_definitions", dict(registry._definitions))
+    monkeypatch.setattr(registry, "_origins", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "plugin.py")).write_text(source)
+        registry.load_plugin(path)
 
 
 @with_stand_in
-def test_the_example_is_right_on_its_own_sizes_and_on_others(driver, monkeypatch):
-    monkeypatch.setattr(registry, "_origins", {})
-    registry.load_plugin(ROOT / "examples" / "rmsnorm" / "rmsnorm.py")
-    with CudaDevice() as device, Program("{op: rmsnorm, shape: {rows: 3, columns: 70}, eps: 0.5}") as program:
-        assert program.fields == ["x", "weight", "y", "rows", "columns", "eps"]
-        assert program.args(rows=1, columns=1).eps == 0.5
-        for shape, eps in (({"rows": 3, "columns": 70}, 0.5), ({"rows": 9, "columns": 300}, 2.0)):
-            spec = load_spec({"op": "rmsnorm", "shape": shape, "eps": eps})
-            program.check(device, spec.op, spec.shapes[0])
+def test_the_example_gives_its_references_results(driver, monkeypatch):
+    load(monkeypatch, SOURCE)
+    spec = load_spec({"op": "rmsnorm", "shape": {"rows": 5, "columns": 300}})
+    with CudaDevice() as device, Program("op: rmsnorm") as program:
+        program.check(device, spec.op, spec.shapes[0])
+    assert [call.entry for call in driver.launched] == ["rmsnorm"]
+
+
+@with_stand_in
+def test_an_overlap_along_the_first_of_four_axes_is_refused(driver, monkeypatch):
+    source = SOURCE.replace("[ROWS, COLUMNS]", "[2, 2, ROWS, COLUMNS]").replace("[row, column]", "[0, 0, row, column]")
+    load(monkeypatch, source.replace('"rmsnorm"', '"four_axes"'))
+    with CudaDevice() as device, Program("op: four_axes") as program:
+        x, size = 1 << 40, 2 * 2 * 4 * 8 * 2
+        for y, status in ((x + size - 16, REFUSED), (x + size, OK)):
+            assert program.launch(program.args(rows=4, columns=8, x=x, weight=2 << 40, y=y), device.stream) == status
+        driver.objects[int(device.stream)].queue.clear()  # its addresses are made up

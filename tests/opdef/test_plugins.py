@@ -70,6 +70,14 @@ def test_the_example_goes_through_every_command(nvdisasm, tmp_path):
     assert "rmsnorm" in json.loads(run("schema").stdout)["definitions"]
 
 
+def test_with_no_cost_model_and_no_gpu_the_default_config_wins(tmp_path):
+    registry.load_plugin(tmp_path / "plugin.py")
+    spec = {"op": "rmsnorm", "shape": {"rows": 3, "columns": 70}}
+    write_spec(tmp_path, json.dumps(spec | {"tune": {"warps": [1, 4, 8]}}))
+    assert ptxgen("tune", "spec.yaml", "--device", "emulator", *PLUGIN).exit_code == 0
+    assert api.emit_kernel(spec, results="results").ptx == api.emit_kernel(spec).ptx
+
+
 def test_a_spec_alone_imports_nothing_and_says_how_to(tmp_path):
     write_spec(tmp_path, SOURCE, "rmsnorm.py")
     result = ptxgen("emit", "spec.yaml")
