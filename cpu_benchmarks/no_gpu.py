@@ -182,7 +182,7 @@ def main(output: Path) -> None:
         f"Written by `make benchmark` on {machine}, ptxas {tools.ptxas_version()}. None is a GPU timing.",
         "",
         "Machine code is for bf16 on sm_80, sm_90 and sm_90a. `mma` loops have 3 stages and prefetch. A range covers",
-        "the four layouts. The default kernels are those chosen for the shapes in `cpu_benchmarks/suite.py`. A time of",
+        "the four layouts. The default kernels are those chosen for the dense shapes of `ptxgen bench`. A time of",
         "`emit` is the median of 11 runs with Python's bytecode cached.",
         "A Q4_K range covers the default kernels for the eight sizes of the `q4k` suite on sm_80 and sm_90.",
         "",

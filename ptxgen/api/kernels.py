@@ -26,6 +26,7 @@ from ptxgen.plan.manifest import launches_of, manifest
 from ptxgen.ptx.targets import Target
 from ptxgen.ptx.tools import ptxas_version
 from ptxgen.spec import Spec, load_spec
+from ptxgen.spec.emit import checked_plan
 from ptxgen.spec.winners import stored_winner
 
 
@@ -80,7 +81,7 @@ def _model_choice(op: Op, shape: Shape, target: Target, fixed: str) -> Candidate
 @cache
 def kernel_of(candidate: Candidate) -> Kernel:
     if plugin_source(candidate.op):  # it may rest on any file. Its cubin is still cached, under the PTX itself
-        return Kernel((plan := candidate.plan()).without_code(), plan.ptx())
+        return Kernel((plan := checked_plan(candidate)).without_code(), plan.ptx())
     return _generated((candidate.op, candidate.settings(), candidate.target.name), candidate.plan)
 
 

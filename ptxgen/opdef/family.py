@@ -140,17 +140,7 @@ class Candidate:
         known = [tensor.name for tensor in self.op.tensors]
         for name in (name for name, tensor in plan.tensors.items() if tensor.role != "scratch" and name not in known):
             raise PluginError(f"{place_of(self.family.plan)}: it uses {name}, which is not among the op's tensors")
-        self._check_symbols(plan)
         return Plan(*plan.launches, requirements=(*plan.requirements, *self.op.requirements))
-
-    def _check_symbols(self, plan: Plan) -> None:
-        from ptxgen.opdef.registry import definition_of, plugin_source  # which imports this module
-
-        if plugin_source(self.op):
-            known = self.op.sizes(definition_of(self.op).shape())
-            for name in (name for name, each in plan.symbols.items() if name not in known and each.default is None):
-                rule = "it must be named for an int field of the shape, or a float field of the op"
-                raise PluginError(f"{place_of(self.family.plan)}: the Symbol {name} has no value; {rule}")
 
     def traits(self) -> KernelTraits:
         return self.family.traits(self.op, self.config)

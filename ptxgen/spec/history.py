@@ -56,9 +56,13 @@ class History:
     def find(self, path: Path, spec: Mapping[str, Any]) -> KernelHistory | None:
         return self._files.get(path, {}).get(kernel_key(spec))
 
+    @property
+    def faults(self) -> list[KernelHistory]:
+        return [each for each in self if each.status in _FAULTS]
+
     def fault(self, spec: Mapping[str, Any], code_hash: str | None, run: str) -> KernelHistory | None:
         """A standing failure of the same code on any problem, or a later run's of the same kernel on this one."""
-        for entry in (each for each in self if each.status in _FAULTS):
+        for entry in self.faults:
             if entry.code_hash == code_hash or (entry.run > run and kernel_key(entry.spec) == kernel_key(spec)):
                 return entry
         return None

@@ -103,8 +103,14 @@ def confirmed_kernels(spec: Spec, shape: Shape, history: History, target: Target
         # A user's op may have been edited since, and the result is then of other code.
         if plugin_source(op) and entry.code_hash != emit("", candidate, []).code_hash:
             continue
-        if spec.allows(candidate) and not history.fault(entry.spec, entry.code_hash, entry.run):
+        if spec.allows(candidate) and not found_wrong(history, entry, candidate):
             yield Confirmed(candidate, entry, tuned.shapes[0].to_dict() == shape.to_dict())
+
+
+def found_wrong(history: History, entry: KernelHistory, candidate: Candidate) -> bool:
+    """Either the code that was tuned or the code that would be emitted, which differs after an upgrade."""
+    hashes = (entry.code_hash, emit("", candidate, []).code_hash) if history.faults else ()
+    return any(history.fault(entry.spec, each, entry.run) for each in hashes)
 
 
 def _stored(history: History, op: Op, shape: Shape) -> Iterator[tuple[KernelHistory, Spec]]:

@@ -59,7 +59,7 @@ def read_table(path: Path) -> list[Recording]:
     line, header = next(rows, (1, []))
     header = [known if (known := _usual_name(name)) in _NOT_SETTINGS else name for name in header]
     if ours := {"format", "basis", "shape"} <= set(header):
-        header = list(map(_usual_name, header))
+        header = [name.lower() for name in header]
         rows = _of_known_format(path, rows, header.index("format"))
         rows = chain(list(islice(rows, 1)), rows)  # a newer format is named before its columns are faulted
     _check_header(f"{path}:{line}", header)

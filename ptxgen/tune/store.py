@@ -24,7 +24,7 @@ from ptxgen.spec import Spec, load_spec
 from ptxgen.spec.emit import full_spec
 from ptxgen.spec.history import History, KernelHistory, kernel_key, place_name
 from ptxgen.spec.trial_records import RECORD_FORMAT, RECORDS, sound_records
-from ptxgen.spec.winners import confirmed_kernels, winner_name
+from ptxgen.spec.winners import confirmed_kernels, found_wrong, winner_name
 from ptxgen.tune.tables import csv_table, markdown_table
 from ptxgen.tune.trial import RESULT_KEYS, Basis, Standings, Trial
 
@@ -87,12 +87,11 @@ class Store:
 
     def retract_wrong_winners(self) -> None:
         """A winner's file is a spec that can be emitted by itself, so one that has been found wrong loses its name."""
-        faulty = [entry for entry in self._history if entry.status in ("wrong", "crashed")]
-        for path in self.folder.glob("winner-*.yaml") if faulty else ():
+        for path in self.folder.glob("winner-*.yaml") if self._history.faults else ():
             with suppress(InputError, OSError):
                 tuned = load_spec(path)
-                entry = self._history.find(self._records, full_spec(tuned.name, tuned.choose(), tuned.shapes))
-                if entry and self._history.fault(entry.spec, entry.code_hash, entry.run):
+                entry = self._history.find(self._records, full_spec(tuned.name, kernel := tuned.choose(), tuned.shapes))
+                if entry and found_wrong(self._history, entry, kernel):
                     write_files({path.with_name(f"failed-{path.name}"): path.read_bytes()}, _IS_WINNER, self._force)
                     path.unlink()
 

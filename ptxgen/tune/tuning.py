@@ -18,6 +18,7 @@ from ptxgen.opdef.registry import definition_of, plugin_source
 from ptxgen.plan.device import Device
 from ptxgen.ptx.targets import Target
 from ptxgen.spec import Spec
+from ptxgen.spec.emit import checked_plan
 from ptxgen.tune.limits import Limits
 from ptxgen.tune.runners import Checker, Timer
 from ptxgen.tune.search import Progress, Search
@@ -109,7 +110,7 @@ def tune_spec(
 
 
 def _rehearse(candidate: Candidate, shape: Shape) -> None:
-    candidate.plan()
+    checked_plan(candidate)
     _ = Problem(candidate.op, definition_of(candidate.op).test_cases.tuning_shape(candidate, shape)).outputs
 
 

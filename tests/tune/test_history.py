@@ -1,6 +1,7 @@
 """The winner is chosen from all the stored trials, so no later run can lose it or leave a wrong one in place."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -58,6 +59,16 @@ def test_a_winner_that_is_found_wrong_under_any_name_or_on_any_shape_makes_way(t
     assert load_spec(tmp_path / FOLDER / "winner-24x24x24.yaml").kernel["tile"] == 2
     tune(tmp_path, later + "tune: {tile: [8]}", fresh=True)  # the fault is gone
     assert emitted(tmp_path, WIDE) == 8
+
+
+def test_an_earlier_releases_winner_makes_way_once_todays_code_for_it_is_found_wrong(tmp_path):
+    tune(tmp_path, WIDE)
+    records = tmp_path / FOLDER / "trials.jsonl"
+    records.write_text(re.sub(r'("code_hash": ?")[0-9a-f]{8}', r"\g<1>00000000", records.read_text()))
+    assert ("00000000" in records.read_text(), emitted(tmp_path, WIDE)) == (True, 8)
+    tune(tmp_path, TILED.replace("k: 24", "k: 40") + "tune: {tile: [8]}", wrong=[8])
+    assert emitted(tmp_path, WIDE) == 2
+    assert not (tmp_path / FOLDER / "winner-24x24x24.yaml").exists()
 
 
 def test_with_no_kernel_left_the_winners_file_is_set_aside(tmp_path):

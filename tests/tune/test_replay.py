@@ -165,7 +165,7 @@ def test_a_table_cannot_fill_the_memory(tmp_path, monkeypatch):
 @pytest.mark.skipif("PTXGEN_TEST_DATA" not in os.environ, reason="PTXGEN_TEST_DATA does not name the tables' folder")
 @pytest.mark.parametrize("gpu", ["rtx2080ti", "rtx3060-laptop"])
 def test_guided_comes_near_the_best_of_a_measured_space(gpu):
-    """On a few seeds, with room for their luck. benchmarks/search.py measures the goal itself."""
+    """On a few seeds, with room for their luck. cpu_benchmarks/search.py measures the goal itself."""
     (space,) = read_table(Path(os.environ["PTXGEN_TEST_DATA"], "tuning-spaces", f"sgemm-4096-{gpu}.csv.gz"))
     searches = (play(make_strategy("guided", space.points, None, seed), space.times, 100) for seed in range(3))
     assert statistics.mean(min(space.times) / min(space.times[i] for i in tried) for tried in searches) > 0.93
@@ -184,3 +184,8 @@ def test_the_command_prints_the_best_beside_the_tables(tmp_path):
 def test_the_command_refuses_options_that_make_no_sense(tmp_path, more, message):
     result = ptxgen("tune", "--replay", table(tmp_path), *more)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_the_settings_of_one_of_ptxgens_own_tables_keep_their_names(tmp_path):
+    path = table(tmp_path, b"Format,Basis,Shape,Kernel.Tile,Time (ms)\n1,measured,8x8x8,64,1\n1,measured,8x8x8,16,2\n")
+    assert replay(path, "exhaustive", 2, 0)["best"]["config"] == {"kernel.tile": 64}

@@ -14,6 +14,7 @@ from ptxgen.plan import Launch, Plan
 from ptxgen.ptx import sass, tools
 from ptxgen.ptx.targets import Target, blocks_per_sm
 from ptxgen.spec import Spec
+from ptxgen.spec.emit import checked_plan
 from ptxgen.verify import Problem
 
 _MULTIPLIES = ("HMMA", "HGMMA", "QGMMA", "FFMA")
@@ -72,7 +73,7 @@ def inspect_spec(spec: Spec, target: Target | None = None) -> Report:
 
 
 def inspect_kernel(spec: Spec, candidate: Candidate) -> Report:
-    plan, target = candidate.plan(), candidate.target
+    plan, target = checked_plan(candidate), candidate.target
     ptx, missing = plan.ptx(), [name for name in ("ptxas", "nvdisasm") if tools.find_tool(name) is None]
     assembly = None if "ptxas" in missing else tools.assemble(ptx, target.name)
     main_loop = _main_loop(tools.disassemble(assembly.cubin), plan, candidate) if assembly and not missing else None

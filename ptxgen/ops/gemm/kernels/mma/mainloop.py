@@ -87,7 +87,7 @@ class MmaMainloop:
                 self._step(read, write, whole_step=0)
                 self._turn_pipeline(read, write)
             self._feed.advance(self._unrolled)
-        b.comment("Tail: copy the last steps of k under a mask, and drain the pipeline")
+        b.comment("Tail: copy the last steps of k under a mask, and drain the ring")
         with b.while_(lambda: self._feed.k_left > -self._ahead * self._depth, "tail_loop"):
             self._step(read, write, whole_step=None)
             self._turn_pipeline(read, write)

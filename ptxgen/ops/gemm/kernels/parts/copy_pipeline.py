@@ -86,7 +86,7 @@ class CopyPipeline:
             for store in filter(None, stores):
                 store()
             end_step()
-        b.comment("Tail: copy the last step of k under a mask, and drain the pipeline")
+        b.comment("Tail: copy the last step of k under a mask, and drain the ring")
         with b.while_(lambda: feed.k_left > -ahead * self._depth, "tail_loop"):
             feed.await_stage(ahead - 1)
             self._copy_masked(write)
