@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
@@ -149,10 +150,11 @@ def q4k() -> Iterator[Row]:
 def commands() -> Iterator[Row]:
     emits = [seconds("-m", "ptxgen", "emit", path, runs=11) for path in CONFIGS]
     yield "`ptxgen emit`, whole process, each of `configs/`", "0.4 s", span(emits, " s")
-    imports = seconds("-c", "import typer, yaml", runs=11)
-    yield "of that, starting Python and importing typer and PyYAML", "", f"{imports:.2f} s"
+    imports = seconds("-c", "import typer, yaml; typer.run(lambda n=1: None)", runs=11)
+    yield f"of that, Python, PyYAML and an empty command of typer {version('typer')}", "", f"{imports:.2f} s"
     verifies = [seconds("-m", "ptxgen", "verify", path, "--device", "emulator", runs=1) for path in CONFIGS]
     yield "`ptxgen verify` on the emulator, each of `configs/`", "10 s", span(verifies, " s")
+    os.environ["PTXGEN_FULL"] = "1"  # or only a covering subset would be timed
     matrix = seconds("-m", "pytest", "-n2", "-m", "not gpu", "tests/kernels/test_tile_matrix.py", runs=1)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     yield (
