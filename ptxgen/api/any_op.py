@@ -61,7 +61,7 @@ def _variants(definition: OpDef, keys: str) -> list[Op]:
 
 def _split(op: Op) -> tuple[list[Tensor], Tensor]:
     inputs, written = ([each for each in op.tensors if (each.role == "input") == read] for read in (True, False))
-    dense = all(each.strides == Tensor.dense("", each.dtype, each.shape).strides for each in op.tensors)
+    dense = all(each.is_dense for each in op.tensors)
     if not (inputs and dense and [each.role for each in written] == ["output"]):
         raise InputError(f"{op.name} cannot be called on arrays: that takes dense inputs and one dense output")
     return inputs, written[0]

@@ -40,7 +40,7 @@ def plan_function(name: str, plan: Plan, interface: Interface, first_entry: int)
 def _check_overlaps(body: Statements, operands: Sequence[Tensor], in_place: Mapping[str, str]) -> None:
     for tensor in operands:
         size, axes = tensor.dtype.size, list(zip(tensor.shape, tensor.strides, strict=True))
-        if len(axes) > 3 and tensor.strides == Tensor.dense("", tensor.dtype, tensor.shape).strides:
+        if len(axes) > 3 and tensor.is_dense:
             axes = [(_span(tensor) // size, 1)]  # a footprint has only three axes
         contiguous = [index for index, (_, stride) in enumerate(axes) if stride == 1]
         run = axes.pop(contiguous[-1])[0] if contiguous else 1

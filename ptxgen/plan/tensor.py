@@ -40,6 +40,10 @@ class Tensor:
         return cls(name, dtype, tuple(shape), _row_major(padded), "scratch", WIDEST_ACCESS)
 
     @property
+    def is_dense(self) -> bool:
+        return self.strides == _row_major(self.shape)
+
+    @property
     def requirements(self) -> tuple[Requirement, ...]:
         vector = self.alignment // self.dtype.size
         rule = f"this kernel needs {self.name} aligned to {self.alignment} bytes"

@@ -100,10 +100,12 @@ def confirmed_kernels(spec: Spec, shape: Shape, history: History, target: Target
             candidate = choose(spec.op, spec.shapes, tuned.target, tuned.kernel)
         except ConfigError:
             continue
+        if not spec.allows(candidate):
+            continue
         # A user's op may have been edited since, and the result is then of other code.
         if plugin_source(op) and entry.code_hash != emit("", candidate, []).code_hash:
             continue
-        if spec.allows(candidate) and not found_wrong(history, entry, candidate):
+        if not found_wrong(history, entry, candidate):
             yield Confirmed(candidate, entry, tuned.shapes[0].to_dict() == shape.to_dict())
 
 
